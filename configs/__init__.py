@@ -1,0 +1,1 @@
+"""Experiment configurations. Each module has a `get_config(variant)` function."""

@@ -1,0 +1,80 @@
+"""Preparing and opening datasets in a data directory."""
+
+import tempfile
+from pathlib import Path
+
+from mmc_jax.data_pipelines import generated_videos
+from mmc_jax.data_pipelines.record_index import (
+    INDEX_FILENAME,
+    METADATA_FILENAME,
+    RecordIndex,
+    read_index,
+    write_index,
+)
+from mmc_jax.data_pipelines.youtube_vis import find_annotation_file, read_annotations
+from mmc_jax.errors import InputError, check_choice
+from mmc_jax.files import compute_sha256, read_json
+
+GENERATED = "generated_videos"
+DATASET_NAMES = ("youtube_vis", GENERATED)
+VERSION = "1.0.0"
+
+
+def prepare_dataset(
+    name: str, source: Path, data_directory: Path, annotation_path: Path | None = None
+) -> RecordIndex:
+    """Builds TFRecords and their index. An existing dataset is kept if its source is the same."""
+    annotation_path = annotation_path or find_annotation_file(source)
+    fingerprint = compute_sha256(annotation_path)
+    directory = data_directory / name / VERSION
+    if not directory.exists():
+        _build_records(name, source, data_directory, annotation_path, fingerprint)
+    elif not (directory / METADATA_FILENAME).is_file() or (
+        read_json(directory / METADATA_FILENAME).get("fingerprint") != fingerprint
+    ):
+        raise InputError(
+            f"{directory} holds a dataset that was not built from {annotation_path} as it is now. "
+            "Use another --data_dir, or delete that directory."
+        )
+    if not (directory / INDEX_FILENAME).exists():
+        write_index(directory)
+    return read_index(directory)
+
+
+def open_dataset(name: str, data_directory: Path) -> RecordIndex:
+    """Opens a prepared dataset. Generated videos are prepared on first use."""
+    check_choice("data.name", name, DATASET_NAMES)
+    directory = data_directory / name / VERSION
+    if (directory / INDEX_FILENAME).exists():
+        return read_index(directory)
+    if name != GENERATED:
+        raise InputError(
+            f"{data_directory} holds no prepared {name} dataset. Check data.data_dir, or run "
+            f"`prepare {name} --source DIR --data_dir {data_directory}`."
+        )
+    with tempfile.TemporaryDirectory() as source:
+        generated_videos.write_dataset(Path(source))
+        index = prepare_dataset(name, Path(source), data_directory)
+    return index
+
+
+def _build_records(
+    name: str, source: Path, data_directory: Path, annotation_path: Path, fingerprint: str
+) -> None:
+    # Only building needs TFDS, which takes seconds to import.
+    import tensorflow_datasets as tfds
+
+    from mmc_jax.data_pipelines.builders import GeneratedVideos, YoutubeVis
+
+    annotations = read_annotations(annotation_path, source)
+    metadata = {
+        "release": "generated videos" if name == GENERATED else annotations.identify_release(),
+        "fingerprint": fingerprint,
+        "class_names": annotations.class_names,
+    }
+    builder_class = GeneratedVideos if name == GENERATED else YoutubeVis
+    builder = builder_class(annotations=annotations, metadata=metadata, data_dir=data_directory)
+    # TFDS writes to a temporary directory and renames it, so a failure leaves no dataset.
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )

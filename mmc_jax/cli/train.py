@@ -1,0 +1,174 @@
+"""The `train` command."""
+
+import dataclasses
+import math
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import optax
+from ml_collections import ConfigDict
+
+from mmc_jax.cli import experiment
+from mmc_jax.cli.config_files import flatten_config, load_config
+from mmc_jax.data_pipelines.datasets import open_dataset
+from mmc_jax.data_pipelines.episode_pipeline import read_batches
+from mmc_jax.errors import check_minimum, format_names
+from mmc_jax.tasks.catalog import Catalog, ClassSplit
+from mmc_jax.tasks.episodes import EpisodeSampler
+from mmc_jax.tasks.fewshot import FewShotTask
+from mmc_jax.training.initialization import create_initial_tensors
+from mmc_jax.training.loop import Schedule, train
+from mmc_jax.training.step import create_mesh
+from mmc_jax.training.workdir import MODEL_DIRECTORY, lock_workdir, record_settings
+from mmc_jax.weights.backbone_weights import load_backbone
+from mmc_jax.weights.model_config import (
+    CONFIG_FILENAME,
+    ModelConfig,
+    TrainingRecord,
+    read_model_config,
+)
+from mmc_jax.weights.model_directory import (
+    StoredModel,
+    create_abstract_model,
+    load_model,
+    save_model,
+)
+from mmc_jax.weights.torch_layout import export_tensors, get_tensor_shapes
+
+# A resumed run may change settings with these prefixes. The two paths are compared by content.
+RESUMABLE_CHANGES = (
+    "eval.",
+    "train.steps",
+    "train.epochs",
+    "train.episodes_per_class",
+    "train.log_every_steps",
+    "train.image_every_steps",
+    "train.checkpoint_every_steps",
+    "data.data_dir",
+    "model.backbone_weights",
+)
+
+
+def run(arguments: Namespace) -> None:
+    config, workdir = load_config(arguments.config, arguments.overrides), arguments.workdir
+    for key in ("batch_size", "shots", "epochs", "episodes_per_class"):
+        check_minimum(f"train.{key}", config.train[key], 1)
+    for key in ("learning_rate", "weight_decay"):
+        check_minimum(f"train.{key}", config.train[key], 0)
+    experiment.get_architecture(config)
+    task = FewShotTask(experiment.get_preprocessing(config))
+    mesh = create_mesh(config.train.batch_size)
+    index = open_dataset(config.data.name, experiment.get_data_directory(config, workdir))
+    catalog = index.catalog
+    classes = catalog.split_classes(config.data.fold, "train")
+    schedule = _get_schedule(config, len(classes.class_ids))
+    sampler = EpisodeSampler(
+        catalog,
+        classes.class_ids,
+        config.model.clip_length,
+        config.train.shots,
+        config.data.max_rotation_degrees,
+        config.data.flip_probability,
+        config.seed,
+    )
+    start = _create_starting_model(config, _describe_training(config, catalog, classes, schedule))
+
+    model_directory = workdir / MODEL_DIRECTORY
+    with lock_workdir(workdir):
+        record_settings(workdir, _get_run_settings(config, catalog, start))
+        if _get_exported_step(model_directory) == schedule.steps:
+            print(f"Training is finished: {model_directory} holds step {schedule.steps}.")
+            return
+        _print_classes(catalog, classes, config.train.shots)
+        params = train(
+            task,
+            start.build_model(),
+            optax.adamw(config.train.learning_rate, weight_decay=config.train.weight_decay),
+            partial(
+                read_batches, index, sampler, task.preprocessing, range(config.train.batch_size)
+            ),
+            schedule,
+            mesh,
+            config.seed,
+            workdir,
+        )
+        trained = dataclasses.replace(start, tensors=start.tensors | export_tensors(params))
+        save_model(model_directory, trained, overwrite=True)
+    print(f"Wrote {model_directory}.")
+
+
+def _get_schedule(config: ConfigDict, class_count: int) -> Schedule:
+    settings, steps = config.train, config.train.steps
+    if steps is None:
+        episode_count = settings.epochs * settings.episodes_per_class * class_count
+        steps = math.ceil(episode_count / settings.batch_size)
+    return Schedule(
+        steps, settings.log_every_steps, settings.image_every_steps, settings.checkpoint_every_steps
+    )
+
+
+def _describe_training(
+    config: ConfigDict, catalog: Catalog, classes: ClassSplit, schedule: Schedule
+) -> TrainingRecord:
+    return TrainingRecord(
+        config.data.fold,
+        checkpoint=f"the last one, at step {schedule.steps}; no score selected it",
+        dataset=catalog.release,
+        classes=[catalog.class_names[class_id] for class_id in classes.class_ids],
+        steps=schedule.steps,
+    )
+
+
+def _create_starting_model(config: ConfigDict, training: TrainingRecord) -> StoredModel:
+    """Returns the initial tensors, with the configuration of the model that training produces."""
+    architecture = experiment.get_architecture(config)
+    preprocessing = experiment.get_preprocessing(config)
+    abstract_model = create_abstract_model(architecture)
+    abstract_model.check_image_size(preprocessing.image_size)
+    if config.train.init_from == "scratch":
+        shapes = get_tensor_shapes(abstract_model)
+        tensors, origin = load_backbone(
+            architecture.backbone, config.model.backbone_weights, shapes, config.seed
+        )
+        tensors |= create_initial_tensors(architecture, config.seed)
+    else:
+        parent = load_model(config.train.init_from)
+        experiment.check_model_settings(config, parent, fine_tuning=True)
+        tensors, origin = parent.tensors, parent.config.backbone_weights
+        square_upsampling = parent.config.architecture.square_upsampling
+        architecture = dataclasses.replace(architecture, square_upsampling=square_upsampling)
+        seen_classes = [*(parent.config.training.classes or []), *(training.classes or [])]
+        training = dataclasses.replace(training, classes=list(dict.fromkeys(seen_classes)))
+    model_config = ModelConfig(architecture, preprocessing, origin, training)
+    return StoredModel(model_config, tensors, config.train.init_from)
+
+
+def _get_run_settings(config: ConfigDict, catalog: Catalog, start: StoredModel) -> dict[str, Any]:
+    settings = flatten_config(config)
+    origin = start.config.backbone_weights
+    return {
+        key: value for key, value in settings.items() if not key.startswith(RESUMABLE_CHANGES)
+    } | {
+        "data.data_dir (annotation SHA-256)": catalog.fingerprint,
+        "model.backbone_weights (SHA-256)": origin.sha256 or origin.name,
+    }
+
+
+def _get_exported_step(model_directory: Path) -> int | None:
+    if not (model_directory / CONFIG_FILENAME).exists():
+        return None
+    return read_model_config(model_directory).training.steps
+
+
+def _print_classes(catalog: Catalog, classes: ClassSplit, shots: int) -> None:
+    print(f"Training on {len(classes.class_ids)} classes of {catalog.release}.")
+    small_class_ids = [i for i in classes.class_ids if len(catalog.class_videos[i]) <= shots]
+    for class_ids, message in (
+        (classes.skipped_class_ids, "have fewer than two videos and are skipped"),
+        (small_class_ids, f"have fewer than {shots} other videos, so supports share videos"),
+    ):
+        if class_ids:
+            names = format_names(catalog.class_names[class_id] for class_id in class_ids)
+            print(f"{len(class_ids)} classes {message}: {names}.")

@@ -1,0 +1,128 @@
+"""Formatting evaluation results beside the published scores."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from mmc_jax.evaluation.published import PUBLISHED_SCORES, list_differences
+from mmc_jax.evaluation.results import Result
+from mmc_jax.evaluation.tables import escape_text, format_score, format_table
+
+METRIC_LABELS = {
+    "pooled_miou": "Pooled mIoU",
+    "mean_j": "Mean J",
+    "fb_iou": "FB-IoU",
+    "boundary_f": "Boundary F",
+    "vc_7": "VC7",
+}
+FOLD_LABELS = ("Fold 1", "Fold 2", "Fold 3", "Fold 4")
+
+
+def format_class_table(result: Result) -> str:
+    rows = [[c["id"], c["name"], *_format_metrics(c["metrics"])] for c in result["classes"]]
+    rows.append(["", "all", *_format_metrics(result["metrics"])])
+    return format_table(["Id", "Class", *METRIC_LABELS.values()], rows)
+
+
+def format_report(results: dict[str, Result]) -> str:
+    """`results` maps a workdir's name to its result."""
+    sections = [
+        "## Results\n\nPercentages, as mean ± standard deviation over runs.",
+        _format_result_table(results),
+        "## Beside the published scores\n\n"
+        "Published rows are five-shot scores on YouTube-VIS 2019. The MMC paper does not define "
+        'its "mIoU"; the other rows are mean J. A mean needs all four folds.',
+        _format_fold_table(results),
+        "## Conditions",
+        *(describe_conditions(name, result) for name, result in results.items()),
+    ]
+    return "\n\n".join(sections)
+
+
+def _format_metrics(metrics: dict[str, Any]) -> list[str]:
+    return [
+        format_score(metrics[name]["mean"], metrics[name]["std"]) if name in metrics else "-"
+        for name in METRIC_LABELS
+    ]
+
+
+def _get_model_name(result: Result) -> str:
+    architecture = result["model"]["architecture"]
+    if architecture["variant"] == "baseline":
+        return "baseline"
+    return f"{architecture['variant']} ({architecture['equations']} equations)"
+
+
+def _format_result_table(results: dict[str, Result]) -> str:
+    keys = ("split", "fold", "shots", "runs", "protocol")
+    rows = [
+        [
+            name,
+            _get_model_name(result),
+            *(result["evaluation"][key] for key in keys),
+            *_format_metrics(result["metrics"]),
+        ]
+        for name, result in results.items()
+    ]
+    header = ["Workdir", "Model", *map(str.capitalize, keys), *METRIC_LABELS.values()]
+    return format_table(header, rows)
+
+
+def _group_folds(results: dict[str, Result]) -> list[dict[int, tuple[str, Result]]]:
+    """Groups results that differ only in their fold. A repeated fold starts another group."""
+    groups: dict[str, list[dict[int, tuple[str, Result]]]] = defaultdict(list)
+    for name, result in results.items():
+        model, evaluation = result["model"], result["evaluation"]
+        settings = [
+            result["dataset"],
+            model["architecture"],
+            model["preprocessing"],
+            model["backbone_weights"]["name"] if model["training"]["steps"] else "converted",
+            [evaluation[key] for key in ("split", "protocol", "shots", "runs", "voting")],
+        ]
+        candidates = groups[json.dumps(settings, sort_keys=True)]
+        if all(evaluation["fold"] in group for group in candidates):
+            candidates.append({})
+        group = next(group for group in candidates if evaluation["fold"] not in group)
+        group[evaluation["fold"]] = (name, result)
+    return [group for candidates in groups.values() for group in candidates]
+
+
+def _format_fold_table(results: dict[str, Result]) -> str:
+    rows = []
+    for group in _group_folds(results):
+        names, members = zip(*group.values(), strict=True)
+        is_comparable = not any(map(list_differences, members))
+        source = ", ".join(names) + ("" if is_comparable else " (not comparable)")
+        for metric in ("mean_j", "pooled_miou", "boundary_f"):
+            scores = {fold: r["metrics"][metric]["mean"] for fold, (_, r) in group.items()}
+            mean = sum(scores.values()) / 4 if len(scores) == 4 else None
+            cells = map(format_score, (*(scores.get(fold) for fold in (1, 2, 3, 4)), mean))
+            rows.append([_get_model_name(members[0]), METRIC_LABELS[metric], *cells, source])
+
+    for method, source, fold_scores, mean, _ in PUBLISHED_SCORES:
+        cells = map(format_score, (*(fold_scores or [None] * 4), mean))
+        label = '"mIoU"' if source == "MMC" else METRIC_LABELS["mean_j"]
+        rows.append([method, label, *cells, f"published: {source}"])
+    rows += [
+        [score.method, METRIC_LABELS["boundary_f"], *"----", score.boundary_f, "published: HPAN"]
+        for score in PUBLISHED_SCORES
+        if score.boundary_f is not None
+    ]
+    return format_table(["Model", "Metric", *FOLD_LABELS, "Mean", "Source"], rows)
+
+
+def describe_conditions(name: str, result: Result) -> str:
+    evaluation, size = result["evaluation"], result["evaluation"]["scoring_size"]
+    lines = [
+        f"- {escape_text(name)}: {escape_text(result['dataset']['release'])}, scored at "
+        f"{'the original size' if size == 'original' else 'x'.join(map(str, size))}, episodes "
+        f"{escape_text(evaluation['episodes'])}, checkpoint: "
+        f"{escape_text(result['model']['training']['checkpoint'])}."
+    ]
+    if differences := list_differences(result):
+        lines.append("  Not comparable with the published scores:")
+        lines += [f"  - {escape_text(difference)}" for difference in differences]
+    else:
+        lines.append(f"  Comparable with the published scores of fold {evaluation['fold']} only.")
+    return "\n".join(lines)

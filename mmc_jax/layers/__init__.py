@@ -1,0 +1,1 @@
+"""Layers that match their PyTorch counterparts numerically. Arrays are channels-last."""

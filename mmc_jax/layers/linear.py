@@ -1,0 +1,48 @@
+"""Matrix products and convolutions with full float32 precision on every platform."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+# JAX's default float32 product is bfloat16 on TPU and TF32 on recent GPUs.
+PRECISION = jax.lax.Precision.HIGHEST
+
+
+def einsum(subscripts: str, *operands: jax.typing.ArrayLike) -> Array:
+    return jnp.einsum(subscripts, *operands, precision=PRECISION)
+
+
+def create_conv(
+    in_channels: int, out_channels: int, kernel_size: int, stride: int = 1, *, rngs: nnx.Rngs
+) -> nnx.Conv:
+    """Returns a biased 2D convolution with PyTorch's padding and initialisation."""
+    bound = (in_channels * kernel_size**2) ** -0.5
+
+    def initialize(key: Array, shape: tuple[int, ...], dtype: jnp.dtype = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return nnx.Conv(
+        in_channels,
+        out_channels,
+        (kernel_size, kernel_size),
+        strides=stride,
+        padding=kernel_size // 2,  # "SAME" pads asymmetrically when stride > 1.
+        precision=PRECISION,
+        kernel_init=initialize,
+        bias_init=initialize,
+        rngs=rngs,
+    )
+
+
+def create_linear(
+    in_channels: int, out_channels: int, *, use_bias: bool = True, rngs: nnx.Rngs
+) -> nnx.Linear:
+    return nnx.Linear(
+        in_channels,
+        out_channels,
+        use_bias=use_bias,
+        precision=PRECISION,
+        kernel_init=nnx.initializers.xavier_uniform(),
+        rngs=rngs,
+    )

@@ -1,0 +1,42 @@
+"""Decoding COCO-style run-length masks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def decode_run_lengths(
+    counts: str | Sequence[int] | np.ndarray, size: tuple[int, int]
+) -> np.ndarray:
+    """Returns a boolean mask. Runs are column-major and start with background.
+
+    Raises `ValueError` if the runs do not cover `size` exactly.
+    """
+    runs = _parse_compressed_counts(counts) if isinstance(counts, str) else np.asarray(counts)
+    height, width = size
+    if runs.ndim != 1 or runs.dtype.kind not in "iu" or (runs < 0).any():
+        raise ValueError("the run lengths are not a list of non-negative integers")
+    if runs.sum() != height * width:
+        raise ValueError(
+            f"the run lengths total {runs.sum()}, but {height}x{width} is {height * width} pixels"
+        )
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T
+
+
+def _parse_compressed_counts(text: str) -> np.ndarray:
+    """Parses COCO's string form. pycocotools does not expose the runs, so cannot check the total.
+
+    A number is a little-endian sequence of 5-bit groups, one per character, offset by 48. Bit 5
+    marks a continuation, and bit 4 of the last group is the sign. From the fourth number on, each
+    is a difference from the run two before it.
+    """
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    if not len(codes) or ((codes < 0) | (codes > 63)).any() or codes[-1] & 32:
+        raise ValueError("the run-length string is malformed")
+    ends = np.flatnonzero(codes & 32 == 0)
+    starts = np.concatenate([[0], ends[:-1] + 1])
+    lengths = ends - starts + 1
+    shifts = 5 * (np.arange(len(codes)) - np.repeat(starts, lengths))
+    runs = np.add.reduceat((codes & 31) << shifts, starts) - ((codes[ends] >> 4) << 5 * lengths)
+    runs[1::2], runs[2::2] = np.cumsum(runs[1::2]), np.cumsum(runs[2::2])
+    return runs

@@ -1,0 +1,91 @@
+"""HSNet's squeeze network: 4D convolutions that reduce the support axes of each level."""
+
+import math
+from typing import NamedTuple
+
+import jax
+from einops import rearrange, reduce
+from flax import nnx
+from jaxtyping import Array, Float
+
+from mmc_jax.layers.conv4d import CenterPivotConv4d, Correlation, SupportTerms
+from mmc_jax.layers.normalization import GroupNorm
+from mmc_jax.layers.resize import resize
+from mmc_jax.models.hypercorrelation import Pyramid, Support, map_correlation
+
+GROUP_COUNT = 4
+# One row per level, coarsest first.
+KERNEL_SIZES = ((3, 3, 3), (5, 3, 3), (5, 5, 3))
+SUPPORT_STRIDES = ((2, 2, 2), (4, 2, 2), (4, 4, 2))
+
+
+def get_squeezed_lengths(grid_lengths: list[int]) -> list[int]:
+    """Returns each level's support length after its encoder. Levels are summed, so must agree."""
+    return [
+        math.ceil(length / math.prod(strides))
+        for length, strides in zip(grid_lengths, SUPPORT_STRIDES, strict=True)
+    ]
+
+
+def average_support_axes(x: Correlation) -> Float[Array, "b hq wq c"]:
+    return reduce(x, "b hq wq hs ws c -> b hq wq c", "mean")
+
+
+class SqueezeBlock(nnx.Module):
+    """Three rounds of 4D convolution, group normalisation and ReLU."""
+
+    def __init__(
+        self,
+        channels: tuple[int, ...],
+        kernel_sizes: tuple[int, ...] = (3, 3, 3),
+        support_strides: tuple[int, ...] = (1, 1, 1),
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        layers = zip(channels[:-1], channels[1:], kernel_sizes, support_strides, strict=True)
+        self.convs = nnx.List(CenterPivotConv4d(*layer, rngs=rngs) for layer in layers)
+        self.norms = nnx.List(GroupNorm(width, GROUP_COUNT) for width in channels[1:])
+
+    def __call__(self, x: Correlation) -> Correlation:
+        return self.continue_from(self.convs[0].convolve_support(x))
+
+    def continue_from(self, first_terms: SupportTerms) -> Correlation:
+        """Runs the block, given the support terms of its first convolution."""
+        x = jax.nn.relu(self.norms[0](self.convs[0].add_query_term(first_terms)))
+        for index in range(1, len(self.convs)):
+            x = jax.nn.relu(self.norms[index](self.convs[index](x)))
+        return x
+
+
+class SqueezeOutput(NamedTuple):
+    """Per level, coarsest first, with the batch and time axes merged."""
+
+    encoded: list[Correlation]
+    mixed: list[Correlation]
+
+
+class SqueezeNetwork(nnx.Module):
+    def __init__(
+        self, tap_counts: tuple[int, ...], channels: tuple[int, ...], *, rngs: nnx.Rngs
+    ) -> None:
+        levels = zip(tap_counts, KERNEL_SIZES, SUPPORT_STRIDES, strict=True)
+        self.encoders = nnx.List(
+            SqueezeBlock((tap_count, *channels), kernel_sizes, strides, rngs=rngs)
+            for tap_count, kernel_sizes, strides in levels
+        )
+        self.mixers = nnx.List(SqueezeBlock(channels[-1:] * 4, rngs=rngs) for _ in range(2))
+
+    def __call__(self, query: Pyramid, support: Support) -> SqueezeOutput:
+        """Compares each clip of `query`, `(b, t, ...)`, with its `support`, `(b, ...)`."""
+        encoded = []
+        for encoder, *level in zip(self.encoders, query, *support, strict=True):
+            terms = map_correlation(encoder.convs[0].convolve_support, *level)
+            terms = jax.tree.map(lambda x: rearrange(x, "b t ... -> (b t) ..."), terms)
+            encoded.append(encoder.continue_from(terms))
+
+        mixed = encoded[:1]
+        for mixer, finer in zip(self.mixers, encoded[1:], strict=True):
+            coarser = rearrange(mixed[-1], "b hq wq hs ws c -> b hq wq (hs ws c)")
+            upsampled = resize(coarser, (finer.shape[1], finer.shape[2]), "align_corners")
+            mixed.append(mixer(finer + upsampled.reshape(finer.shape)))
+        return SqueezeOutput(encoded, mixed)

@@ -1,0 +1,1 @@
+"""Comparison with stored outputs of PyTorch code."""

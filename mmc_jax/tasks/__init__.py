@@ -1,0 +1,1 @@
+"""What a task adds to a network: episodes, preprocessing, loss and prediction."""

@@ -1,0 +1,77 @@
+"""What a prepared dataset contains: its videos, frames and classes, and the folds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mmc_jax.errors import InputError, check_choice
+
+FOLDS = (1, 2, 3, 4)
+
+
+class ClassVideo(NamedTuple):
+    """One video's frames of one class, as frame ids in time order."""
+
+    frames: np.ndarray  # Those with an annotation of the class.
+    support_frames: np.ndarray  # Those whose mask is not empty.
+
+
+class ClassSplit(NamedTuple):
+    class_ids: list[int]
+    skipped_class_ids: list[int]  # They have fewer than two videos, so no episode exists.
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A frame id is an index into the frames of all videos, ordered by video and then by time."""
+
+    release: str  # Such as "YouTube-VIS 2019".
+    fingerprint: str  # SHA-256 of the annotation file.
+    class_names: dict[int, str]
+    video_names: np.ndarray
+    video_sizes: np.ndarray  # (video, 2): height and width.
+    frame_videos: np.ndarray  # Each frame's index into `video_names`.
+    frame_names: np.ndarray
+    annotations: np.ndarray  # (annotation, 3): frame id, class id and mask area, by frame id.
+
+    @cached_property
+    def class_videos(self) -> dict[int, dict[int, ClassVideo]]:
+        """Maps a class id and a video index to the frames of that class in that video."""
+        result: dict[int, dict[int, ClassVideo]] = {}
+        for class_id in self.class_names:
+            frames, _, areas = self.annotations[self.annotations[:, 1] == class_id].T
+            videos, starts = np.unique(self.frame_videos[frames], return_index=True)
+            ends = [*starts[1:], len(frames)]
+            result[class_id] = {
+                int(video): ClassVideo(frames[start:end], frames[start:end][areas[start:end] > 0])
+                for video, start, end in zip(videos, starts, ends, strict=False)
+                if areas[start:end].any()
+            }
+        return result
+
+    def split_classes(self, fold: int, split: str) -> ClassSplit:
+        """Fold f tests the class ids f, f + 4, f + 8, ... and trains on the others."""
+        check_choice("data.fold", fold, FOLDS)
+        if split not in ("test", "train"):
+            raise InputError(
+                f"eval.split is {split!r}. Use test (the fold's unseen classes) or train (its "
+                "training classes). Both come from the dataset's training split, the only one "
+                "with masks."
+            )
+        ids = [i for i in sorted(self.class_names) if ((i - fold) % 4 == 0) == (split == "test")]
+        class_ids = [i for i in ids if len(self.class_videos[i]) >= 2]
+        if not class_ids:
+            raise InputError(
+                f"No {split} class of fold {fold} has two videos, one for the supports and one "
+                "for the query. Choose another data.fold."
+            )
+        return ClassSplit(class_ids, [i for i in ids if i not in class_ids])
+
+    def get_frame_size(self, frame_id: int) -> tuple[int, int]:
+        height, width = self.video_sizes[self.frame_videos[frame_id]]
+        return int(height), int(width)
+
+    def describe_classes(self, class_ids: list[int]) -> list[dict[str, int | str]]:
+        return [{"id": class_id, "name": self.class_names[class_id]} for class_id in class_ids]

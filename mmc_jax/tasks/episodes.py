@@ -1,0 +1,84 @@
+"""Seeded sampling of training and evaluation episodes from a catalog."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mmc_jax.tasks.catalog import Catalog, ClassVideo
+
+
+def draw_supports(rng: np.random.Generator, videos: list[ClassVideo], shots: int) -> list[int]:
+    """Draws `shots` frames from the first `shots` of `videos`, which take turns if too few.
+
+    A frame repeats only after every frame of its video has been drawn.
+    """
+    frames = [rng.permutation(video.support_frames) for video in videos[:shots]]
+    turns = (divmod(shot, len(frames)) for shot in range(shots))
+    return [int(frames[video][turn % len(frames[video])]) for turn, video in turns]
+
+
+class TrainingEpisode(NamedTuple):
+    class_id: int
+    query_frames: list[int]
+    support_frames: list[int]
+    # One value per frame, queries first. The frames of the query clip share theirs.
+    rotation_degrees: np.ndarray
+    flips: np.ndarray
+
+
+@dataclass(frozen=True)
+class EpisodeSampler:
+    catalog: Catalog
+    class_ids: list[int]
+    clip_length: int
+    shots: int
+    max_rotation_degrees: float
+    flip_probability: float
+    seed: int
+
+    def sample(self, step: int, batch_index: int) -> TrainingEpisode:
+        """Depends only on `seed` and the arguments. Every class is equally likely."""
+        rng = np.random.default_rng([self.seed, step, batch_index])
+        class_id = self.class_ids[rng.integers(len(self.class_ids))]
+        videos = list(self.catalog.class_videos[class_id].values())
+        chosen = rng.choice(len(videos), min(self.shots + 1, len(videos)), replace=False)
+        query, *others = (videos[index] for index in chosen)
+
+        start = max(int(rng.integers(len(query.frames))) - self.clip_length + 1, 0)
+        clip = query.frames.take(range(start, start + self.clip_length), mode="clip")
+        repeats = [self.clip_length] + [1] * self.shots
+        return TrainingEpisode(
+            class_id,
+            clip.tolist(),
+            draw_supports(rng, others, self.shots),
+            np.repeat(rng.uniform(-1, 1, len(repeats)) * self.max_rotation_degrees, repeats),
+            np.repeat(rng.random(len(repeats)) < self.flip_probability, repeats),
+        )
+
+
+class EvaluationEpisode(NamedTuple):
+    """One draw of supports, and the videos that are segmented with it."""
+
+    run: int
+    class_id: int
+    support_frames: list[int]
+    query_videos: list[int]
+
+
+def sample_evaluation_episodes(
+    catalog: Catalog, class_ids: list[int], shots: int, run_count: int, seed: int
+) -> list[EvaluationEpisode]:
+    """DANet's episodes: per class and run, every video without a support is a query."""
+    episodes = []
+    for run in range(run_count):
+        for class_id in class_ids:
+            rng = np.random.default_rng([seed, run, class_id])
+            videos = catalog.class_videos[class_id]
+            order = rng.permutation(list(videos)).tolist()
+            support_count = min(shots, len(order) - 1)
+            supports = draw_supports(rng, [videos[i] for i in order[:support_count]], shots)
+            episodes.append(
+                EvaluationEpisode(run, class_id, supports, sorted(order[support_count:]))
+            )
+    return episodes

@@ -1,0 +1,73 @@
+"""The few-shot training objective."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from einops import rearrange, repeat
+from flax import nnx
+from jaxtyping import Array
+
+from mmc_jax.layers.resize import create_aligned_matrices, resize_planes
+from mmc_jax.media.drawing import draw_masks
+from mmc_jax.models.fewshot import TRAINABLE, FewShotModel
+from mmc_jax.models.hypercorrelation import create_support, transpose_for_support
+from mmc_jax.tasks.preprocessing import Preprocessing
+from mmc_jax.tasks.task import Batch, StepOutputs
+
+
+@dataclass(frozen=True)
+class FewShotTask:
+    """Cross-entropy at the canvas size. Each of the K supports is a separate prediction.
+
+    A batch holds `query_images` (b, t, h, w, 3), `query_masks` (b, t, h, w), `support_images`
+    (b, k, h, w, 3) and `support_masks` (b, k, h, w). Images are in [0, 255].
+    """
+
+    preprocessing: Preprocessing
+    trainable = TRAINABLE
+
+    def compute_loss(
+        self, model: FewShotModel, batch: Batch, rngs: nnx.Rngs
+    ) -> tuple[Array, StepOutputs]:
+        shot_count = batch["support_images"].shape[1]
+        query = model.encode(self.preprocessing.normalize(batch["query_images"]))
+        query, truth = jax.tree.map(
+            lambda x: repeat(x, "b ... -> (b k) ...", k=shot_count),
+            (query, batch["query_masks"] > 0),
+        )
+        images, masks = (
+            rearrange(batch[name], "b k ... -> (b k) ...")
+            for name in ("support_images", "support_masks")
+        )
+        features = transpose_for_support(model.encode(self.preprocessing.normalize(images)))
+        support = create_support(features, masks)
+
+        logits = model.decode(model.compare(query, support), rngs)
+        # Two-class softmax cross-entropy depends only on the difference of the logits.
+        margin = logits[:, :, 1] - logits[:, :, 0]
+        margin = resize_planes(
+            margin, *create_aligned_matrices(margin.shape[-2:], truth.shape[-2:])
+        )
+        loss = optax.sigmoid_binary_cross_entropy(margin, truth).mean()
+
+        predicted = margin > 0
+        intersection = (predicted & truth).sum(axis=(-2, -1))
+        union = (predicted | truth).sum(axis=(-2, -1))
+        mean_j = 100 * jnp.where(union > 0, intersection / jnp.maximum(union, 1), 1).mean()
+        first_shot = rearrange(predicted, "(b k) ... -> b k ...", k=shot_count)[:, 0]
+        return loss, StepOutputs({"mean_j": mean_j}, first_shot)
+
+    def render_predictions(self, example: Batch, predictions: np.ndarray) -> np.ndarray:
+        """The top row shows the true query masks and the bottom row the predicted ones.
+
+        Each row starts with the first support.
+        """
+        support = draw_masks(example["support_images"][0], example["support_masks"][0])
+        rows = [
+            [support, *map(draw_masks, example["query_images"], masks.astype(np.uint8))]
+            for masks in (example["query_masks"], predictions)
+        ]
+        return rearrange(np.array(rows), "row column h w c -> (row h) (column w) c")

@@ -1,0 +1,26 @@
+"""The contract between a task and the training loop."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from flax import nnx
+from jaxtyping import Array
+
+type Batch = Mapping[str, Any]  # Arrays whose first axis is the batch.
+
+
+class StepOutputs(NamedTuple):
+    metrics: dict[str, Array]  # Scalars, which the loop averages between summaries.
+    predictions: Array  # The first axis is the batch.
+
+
+class Task(Protocol):
+    @property
+    def trainable(self) -> nnx.filterlib.Filter:
+        """Selects the variables that the optimiser updates."""
+
+    def compute_loss(self, model: Any, batch: Batch, rngs: nnx.Rngs) -> tuple[Array, StepOutputs]:
+        """Returns the mean loss over `batch`. Runs under `jax.jit`."""
+
+    def render_predictions(self, example: Batch, predictions: Any) -> Any:
+        """Returns a uint8 RGB image of one example and its predictions. Runs on the host."""

@@ -1,0 +1,18 @@
+"""The weights that a training run starts from."""
+
+import jax
+from flax import nnx
+
+from mmc_jax.models.architecture import Architecture
+from mmc_jax.models.fewshot import TRAINABLE, FewShotModel
+from mmc_jax.weights.torch_layout import Tensors, export_tensors
+
+
+def create_initial_tensors(architecture: Architecture, seed: int) -> Tensors:
+    """Returns randomly initialised trainable variables. The backbone's are never computed."""
+
+    @jax.jit
+    def initialize(key: jax.Array) -> nnx.State:
+        return nnx.state(FewShotModel(architecture, rngs=nnx.Rngs(key)), TRAINABLE)
+
+    return export_tensors(initialize(jax.random.key(seed)))

@@ -1,0 +1,1 @@
+"""Model directories, pretrained backbones and PyTorch checkpoints."""

@@ -1,0 +1,113 @@
+"""Backbone weights from Hugging Face, a local file or a seed."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mmc_jax.errors import InputError
+from mmc_jax.files import compute_sha256
+from mmc_jax.weights.tensor_files import SUFFIXES, read_tensors
+from mmc_jax.weights.torch_layout import Shapes, Tensors, check_tensors
+
+PREFIX = "backbone."
+# torchvision's ImageNet V1 weights. Later ones give very different cosine similarities.
+IMAGENET_REPOSITORIES = {
+    "resnet50": "timm/resnet50.tv_in1k",
+    "resnet101": "timm/resnet101.tv_in1k",
+    "vgg16": "timm/vgg16.tv_in1k",
+}
+PINNED_SHA256 = {
+    "timm/resnet50.tv_in1k": "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    "timm/vgg16.tv_in1k": "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+}
+_CLASSIFIER_PATTERN = re.compile(r"backbone\.(fc|classifier|pre_logits|head)\.")
+
+
+@dataclass(frozen=True)
+class BackboneOrigin:
+    """Where a model's backbone came from. Only a Hugging Face backbone is not stored with it."""
+
+    kind: str  # "huggingface", "file", "random" or "checkpoint".
+    name: str  # The repository id, file name or seed.
+    sha256: str | None = None  # Of the file.
+
+    @property
+    def is_stored(self) -> bool:
+        return self.kind != "huggingface"
+
+
+def remove_classifier(tensors: Tensors) -> Tensors:
+    return {name: x for name, x in tensors.items() if not _CLASSIFIER_PATTERN.match(name)}
+
+
+def load_backbone(
+    backbone: str, source: str, shapes: Shapes, seed: int
+) -> tuple[Tensors, BackboneOrigin]:
+    """Loads the value of `model.backbone_weights`. `shapes` are those of the whole model."""
+    shapes = {name: shape for name, shape in shapes.items() if name.startswith(PREFIX)}
+    if source == "random":
+        return _create_random_tensors(shapes, seed), BackboneOrigin("random", f"seed {seed}")
+    if source == "imagenet":
+        if backbone not in IMAGENET_REPOSITORIES:
+            raise InputError(
+                f"{backbone} has no ImageNet weights. Set model.backbone_weights to random or to "
+                "a file."
+            )
+        source = IMAGENET_REPOSITORIES[backbone]
+
+    path = Path(source).expanduser()
+    if path.suffix.lower() in SUFFIXES or path.exists():
+        tensors = _read_backbone_file(path)
+        origin = BackboneOrigin("file", path.name, compute_sha256(path))
+    else:
+        tensors, origin = download_backbone(source, PINNED_SHA256.get(source))
+    check_tensors(tensors, shapes, source)
+    return tensors, origin
+
+
+def download_backbone(
+    repository: str, expected_sha256: str | None, filename: str = "model.safetensors"
+) -> tuple[Tensors, BackboneOrigin]:
+    """Uses the Hugging Face cache if it holds the file, without a network request."""
+    import huggingface_hub  # Only models with a referenced backbone pay for this import.
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(repository, filename)
+        path = Path(
+            cached
+            if isinstance(cached, str)
+            else huggingface_hub.hf_hub_download(repository, filename)
+        )
+    except Exception as error:  # The client's HTTP, transport and id errors share no base class.
+        raise InputError(
+            f"Cannot download {filename} of {repository} from Hugging Face "
+            f"({type(error).__name__}). Check the name and the network, copy the Hugging Face "
+            "cache from another machine, or train with model.backbone_weights set to a local file."
+        ) from error
+    sha256 = compute_sha256(path)
+    if expected_sha256 not in (None, sha256):
+        raise InputError(
+            f"{path} has SHA-256 {sha256}, but the model needs the weights of {repository} with "
+            f"SHA-256 {expected_sha256}. Delete the file so that it is downloaded again."
+        )
+    return _read_backbone_file(path), BackboneOrigin("huggingface", repository, sha256)
+
+
+def _read_backbone_file(path: Path) -> Tensors:
+    return remove_classifier({PREFIX + name: x for name, x in read_tensors(path).items()})
+
+
+def _create_random_tensors(shapes: Shapes, seed: int) -> Tensors:
+    """He-normal kernels, zero biases and identity batch normalisation."""
+    rng = np.random.default_rng(seed)
+    tensors = {}
+    for name, shape in sorted(shapes.items()):
+        if len(shape) > 1:
+            tensors[name] = rng.standard_normal(shape, np.float32)
+            tensors[name] *= math.sqrt(2 / math.prod(shape[1:]))
+        else:
+            tensors[name] = np.full(shape, name.endswith(("weight", "running_var")), np.float32)
+    return tensors

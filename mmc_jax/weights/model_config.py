@@ -1,0 +1,57 @@
+"""The content of a model directory's `config.json`."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmc_jax.errors import InputError, check_choice, check_format_version
+from mmc_jax.files import read_json, report_malformed_file, write_json
+from mmc_jax.models.architecture import Architecture
+from mmc_jax.tasks.preprocessing import Preprocessing
+from mmc_jax.weights.backbone_weights import BackboneOrigin
+
+FORMAT_VERSION = 1
+CONFIG_FILENAME = "config.json"
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    """How the weights were obtained. Fields are None if a converted checkpoint does not say."""
+
+    fold: int
+    checkpoint: str  # Which checkpoint this is, and how it was selected.
+    dataset: str | None = None
+    classes: list[str] | None = None
+    steps: int | None = None
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    architecture: Architecture
+    preprocessing: Preprocessing
+    backbone_weights: BackboneOrigin
+    training: TrainingRecord
+
+
+def write_model_config(directory: Path, config: ModelConfig) -> None:
+    header = {"format_version": FORMAT_VERSION, "task": "fewshot"}
+    write_json(directory / CONFIG_FILENAME, header | dataclasses.asdict(config))
+
+
+def read_model_config(directory: Path) -> ModelConfig:
+    path = directory / CONFIG_FILENAME
+    if not path.is_file():
+        raise InputError(
+            f"{directory} is not a model directory: it has no {CONFIG_FILENAME}. `train` writes "
+            "one to WORKDIR/model, and `convert` makes one from a PyTorch checkpoint."
+        )
+    content = read_json(path)
+    with report_malformed_file(path, "a model configuration written by `train` or `convert`"):
+        check_format_version(path, content["format_version"], FORMAT_VERSION)
+        check_choice(f"The task in {path}", content["task"], ("fewshot",))
+        return ModelConfig(
+            Architecture(**content["architecture"]),
+            Preprocessing(**content["preprocessing"]),
+            BackboneOrigin(**content["backbone_weights"]),
+            TrainingRecord(**content["training"]),
+        )

@@ -1,0 +1,66 @@
+"""The model directory: `config.json` and `model.safetensors`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from flax import nnx
+
+from mmc_jax.errors import InputError
+from mmc_jax.files import stage_outputs
+from mmc_jax.models.architecture import Architecture
+from mmc_jax.models.fewshot import FewShotModel
+from mmc_jax.weights.backbone_weights import PREFIX, download_backbone
+from mmc_jax.weights.model_config import (
+    CONFIG_FILENAME,
+    ModelConfig,
+    read_model_config,
+    write_model_config,
+)
+from mmc_jax.weights.tensor_files import read_tensors, write_tensors
+from mmc_jax.weights.torch_layout import Tensors, load_tensors
+
+WEIGHTS_FILENAME = "model.safetensors"
+FILENAMES = (WEIGHTS_FILENAME, CONFIG_FILENAME)
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A model's settings and all of its tensors in PyTorch form, the backbone included."""
+
+    config: ModelConfig
+    tensors: Tensors
+    source: str  # Names the model in error messages.
+
+    def build_model(self) -> FewShotModel:
+        model = create_abstract_model(self.config.architecture)
+        return load_tensors(model, self.tensors, self.source)
+
+
+def create_abstract_model(architecture: Architecture) -> FewShotModel:
+    """Returns a model whose variables have shapes but no values."""
+    return nnx.eval_shape(lambda: FewShotModel(architecture, rngs=nnx.Rngs(0)))
+
+
+def save_model(directory: Path, model: StoredModel, *, overwrite: bool) -> None:
+    tensors = model.tensors
+    if not model.config.backbone_weights.is_stored:
+        tensors = {name: x for name, x in tensors.items() if not name.startswith(PREFIX)}
+    with stage_outputs(directory, FILENAMES, overwrite=overwrite) as staging_directory:
+        write_tensors(staging_directory / WEIGHTS_FILENAME, tensors)
+        write_model_config(staging_directory, model.config)
+
+
+def load_model(name: str | Path) -> StoredModel:
+    """Loads a model directory, and downloads its backbone if that is referenced."""
+    if name == "pretrained":
+        raise InputError(
+            "This release has no pretrained model. Pass a model directory written by `train` or "
+            "`convert` (--model on the command line)."
+        )
+    directory = Path(name).expanduser()
+    config = read_model_config(directory)
+    tensors = read_tensors(directory / WEIGHTS_FILENAME)
+    origin = config.backbone_weights
+    if not origin.is_stored:
+        tensors |= download_backbone(origin.name, origin.sha256)[0]
+    return StoredModel(config, tensors, str(directory))
