@@ -3,6 +3,7 @@
 Every video shows two objects of different classes, so only the supports say which is the target.
 """
 
+import argparse
 import colorsys
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,7 +48,7 @@ def render_video(
             offset = np.sin(phases[index] + speeds[index] * time) * (22, 12)
             center_y, center_x = offset + np.multiply(FRAME_SIZE, (0.5, 0.25 + 0.5 * index))
             distances = abs(y - center_y) / radii[index, 0], abs(x - center_x) / radii[index, 1]
-            is_inside = sum(distance ** exponents[index] for distance in distances) < 1
+            is_inside = distances[0] ** exponents[index] + distances[1] ** exponents[index] < 1
             image[is_inside] = colors[index]
             masks = {i: mask & ~is_inside for i, mask in masks.items()}
             masks[shape_class_id] = is_inside
@@ -100,3 +101,9 @@ def _write_frame(path: Path, image: np.ndarray) -> None:
 def _encode_run_lengths(mask: np.ndarray) -> dict[str, list[int]]:
     changes = np.flatnonzero(np.diff(mask.ravel(order="F"), prepend=False))
     return {"size": list(mask.shape), "counts": np.diff([0, *changes, mask.size]).tolist()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=write_example.__doc__)
+    parser.add_argument("output_directory", type=Path)
+    write_example(parser.parse_args().output_directory)

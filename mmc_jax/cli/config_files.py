@@ -46,7 +46,7 @@ def load_config(argument: str, overrides: Mapping[str, str]) -> ConfigDict:
 
 
 def flatten_config(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
-    settings = {}
+    settings: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict):
             settings |= flatten_config(value, f"{prefix}{key}.")

@@ -63,7 +63,7 @@ class FewShotEvaluator:
                 for video in _list_query_videos(group):
                     active = [pair for pair in encoded if video in pair[0].query_videos]
                     self._score_video(video, active, totals, progress.update)
-                    progress.set_postfix_str(describe_progress(totals))
+                    progress.set_postfix_str(describe_progress(totals), refresh=False)
         return dict(totals)
 
     def _encode_supports(self, episode: EvaluationEpisode) -> list[Support]:

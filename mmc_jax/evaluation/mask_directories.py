@@ -17,7 +17,7 @@ type MaskPairs = list[tuple[Path, Path]]  # Prediction and ground truth, in time
 def score_directories(predictions: Path, ground_truth: Path) -> dict[tuple[str, int], ScoreTotals]:
     """Returns totals by video name and object id. Every true mask needs a prediction."""
     videos = _pair_masks(predictions, ground_truth)
-    totals = {}
+    totals: dict[tuple[str, int], ScoreTotals] = {}
     for name, pairs in tqdm(videos.items(), "Scoring", unit="video"):
         totals |= {(name, i): object_totals for i, object_totals in _score_video(pairs).items()}
     if not totals:

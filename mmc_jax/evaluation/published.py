@@ -7,7 +7,7 @@ from mmc_jax.evaluation.results import Result
 
 RELEASE = "YouTube-VIS 2019"
 VIDEO_COUNT = 2238
-IMAGE_SIZE = [241, 425]
+IMAGE_SIZE = "241x425"
 BACKBONE_REPOSITORY = "timm/resnet50.tv_in1k"
 
 
@@ -46,7 +46,7 @@ def list_differences(result: Result) -> list[str]:
         ("the protocol", evaluation["protocol"], "danet"),
         ("the shot count", evaluation["shots"], 5),
         ("the voting rule", evaluation["voting"], "peak"),
-        ("the input size", model["preprocessing"]["image_size"], IMAGE_SIZE),
+        ("the input size", "x".join(map(str, model["preprocessing"]["image_size"])), IMAGE_SIZE),
         ("the resize mode", model["preprocessing"]["resize_mode"], "letterbox"),
         ("the backbone", model["architecture"]["backbone"], "resnet50"),
     ]

@@ -105,7 +105,13 @@ def _format_fold_table(results: dict[str, Result]) -> str:
         label = '"mIoU"' if source == "MMC" else METRIC_LABELS["mean_j"]
         rows.append([method, label, *cells, f"published: {source}"])
     rows += [
-        [score.method, METRIC_LABELS["boundary_f"], *"----", score.boundary_f, "published: HPAN"]
+        [
+            score.method,
+            METRIC_LABELS["boundary_f"],
+            *"----",
+            format_score(score.boundary_f),
+            "published: HPAN",
+        ]
         for score in PUBLISHED_SCORES
         if score.boundary_f is not None
     ]

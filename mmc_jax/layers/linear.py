@@ -19,7 +19,9 @@ def create_conv(
     """Returns a biased 2D convolution with PyTorch's padding and initialisation."""
     bound = (in_channels * kernel_size**2) ** -0.5
 
-    def initialize(key: Array, shape: tuple[int, ...], dtype: jnp.dtype = jnp.float32) -> Array:
+    def initialize(
+        key: Array, shape: tuple[int, ...], dtype: jax.typing.DTypeLike = jnp.float32
+    ) -> Array:
         return jax.random.uniform(key, shape, dtype, -bound, bound)
 
     return nnx.Conv(

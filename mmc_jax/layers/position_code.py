@@ -17,5 +17,5 @@ def create_sine_code(grid_shape: tuple[int, ...], channels: int) -> Float[Array,
         table[:, start : start + axis_channels : 2] = np.sin(angles)
         table[:, start + 1 : start + axis_channels : 2] = np.cos(angles)
         # Summing small per-axis tables keeps the full code out of the program's constants.
-        code += np.expand_dims(table, [other for other in range(len(grid_shape)) if other != axis])
+        code += table.reshape(length, *[1] * (len(grid_shape) - axis - 1), channels)
     return code

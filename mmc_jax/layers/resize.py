@@ -1,5 +1,6 @@
 """Resizing with the sampling positions of `torch.nn.functional.interpolate`."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -62,7 +63,9 @@ def resize_planes(
     return einsum("...yw,xw->...yx", einsum("yh,...hw->...yw", rows, x), columns)
 
 
-def create_aligned_matrices(in_size: Size, out_size: Size) -> tuple[np.ndarray, np.ndarray]:
+def create_aligned_matrices(
+    in_size: Sequence[int], out_size: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns the arguments of `resize_planes` for `align_corners=True`."""
     return (
         create_resize_matrix(in_size[0], out_size[0], "align_corners"),

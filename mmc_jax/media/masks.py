@@ -18,7 +18,8 @@ def _create_palette() -> np.ndarray:
     """Returns the PASCAL VOC palette, which DAVIS also uses."""
     ids = np.arange(256)[:, None]
     channels = np.arange(3)
-    return sum((ids >> (3 * bit + channels) & 1) << (7 - bit) for bit in range(3)).astype(np.uint8)
+    bits = [(ids >> (3 * bit + channels) & 1) << (7 - bit) for bit in range(3)]
+    return np.sum(bits, axis=0, dtype=np.uint8)
 
 
 PALETTE = _create_palette()
@@ -78,6 +79,11 @@ class MaskReader:
         if pixels.ndim == 2:
             return convert_to_ids(values, path)
         colors = np.unique(values)
+        if len(colors) > 1 and colors[0] != 0:
+            raise InputError(
+                f"The mask {path} has no black pixel, so its background is ambiguous. Use black "
+                "for the background."
+            )
         ids = np.array([self._get_color_id(int(color), path) for color in colors], np.uint8)
         return ids[np.searchsorted(colors, values)]
 
@@ -116,7 +122,8 @@ def convert_to_ids(values: np.ndarray, source: object) -> np.ndarray:
 def _is_soft(values: np.ndarray) -> bool:
     """Distinguishes antialiased or blurred edges from the solid regions of a label map."""
     labels, counts = np.unique(values[values != 0], return_counts=True)
-    if len(labels) < 2 or (values.dtype.kind != "f" and labels[-1] <= MAX_DISTINCT_LABELS):
+    has_only_small_ids = (labels[labels != VOID] <= MAX_DISTINCT_LABELS).all()
+    if len(labels) < 2 or (values.dtype.kind != "f" and has_only_small_ids):
         return False
     if len(labels) > MAX_DISTINCT_LABELS:
         return True
@@ -145,8 +152,8 @@ def _threshold_single_object(pixels: np.ndarray, path: Path) -> np.ndarray:
     full_scale = 1 if pixels.dtype.kind == "f" else 255
     # Interior pixels of one object all have about the same colour.
     interior = intensity > 0.1 * intensity.max()
-    for axis in (0, 1):
-        gradient = np.abs(np.gradient(channels, axis=axis)).max(axis=-1)
+    for axis in np.flatnonzero(np.array(intensity.shape) > 1):
+        gradient = np.abs(np.gradient(channels, axis=int(axis))).max(axis=-1)
         interior &= gradient <= 0.005 * intensity.max()
     colors = channels[interior] if interior.any() else channels[intensity == intensity.max()]
     color = np.median(colors, axis=0)

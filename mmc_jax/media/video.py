@@ -45,7 +45,8 @@ class Video:
         with self._open_container() as container:
             stream = container.streams.video[0]
             self.frame_count = stream.frames or None
-            self.frame_rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+            rate = stream.average_rate or stream.guessed_rate or IMAGE_FRAME_RATE
+            self.frame_rate = Fraction(rate.numerator, rate.denominator)
 
     def __iter__(self) -> Iterator[Frame]:
         if not self._images:
@@ -56,7 +57,7 @@ class Video:
     def _open_container(self) -> av.container.InputContainer:
         try:
             # FFmpeg would read the part of a relative path before a colon as a protocol.
-            container = av.open(str(self.path.absolute()), metadata_errors="replace")
+            container = av.open(str(self.path.absolute()))
         except av.FFmpegError as error:
             raise InputError(
                 f"Cannot open {self.path} as a video: {error.strerror}. Pass a complete video "
@@ -74,10 +75,10 @@ class Video:
                 for frame in container.decode(video=0):
                     check_frame_size(frame.height, frame.width, self.path)
                     pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                    if frame.pts is None or frame.time_base is None:
+                    if frame.pts is None or not frame.time_base:
                         time = index / self.frame_rate
                     else:
-                        time = frame.pts * Fraction(frame.time_base)
+                        time = Fraction(frame.pts) * frame.time_base
                     yield Frame(f"{index:05d}", np.ascontiguousarray(pixels), time)
                     index += 1
             except av.FFmpegError as error:

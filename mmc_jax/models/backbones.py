@@ -98,5 +98,5 @@ BACKBONES: dict[str, Callable[..., ResNet | Vgg16]] = {
     "resnet101": partial(ResNet, (3, 4, 23, 3)),
     "vgg16": Vgg16,
     # For generated videos: it has no pretrained weights, and its strides are 16, 8 and 4.
-    "resnet_tiny": partial(ResNet, (1, 2, 1, 1), width=8, max_pool=False),
+    "resnet_tiny": partial(ResNet, (1, 2, 1, 1), width=16, max_pool=False),
 }

@@ -78,7 +78,8 @@ class SqueezeNetwork(nnx.Module):
     def __call__(self, query: Pyramid, support: Support) -> SqueezeOutput:
         """Compares each clip of `query`, `(b, t, ...)`, with its `support`, `(b, ...)`."""
         encoded = []
-        for encoder, *level in zip(self.encoders, query, *support, strict=True):
+        levels = zip(query, support.features, support.masks, strict=True)
+        for encoder, level in zip(self.encoders, levels, strict=True):
             terms = map_correlation(encoder.convs[0].convolve_support, *level)
             terms = jax.tree.map(lambda x: rearrange(x, "b t ... -> (b t) ..."), terms)
             encoded.append(encoder.continue_from(terms))

@@ -6,7 +6,6 @@ from functools import partial
 import jax
 import numpy as np
 from einops import rearrange
-from flax import nnx
 
 from mmc_jax.errors import InputError
 from mmc_jax.layers.resize import create_aligned_matrices, resize_planes
@@ -20,7 +19,7 @@ from mmc_jax.tasks.fewshot import FewShotTask
 from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.voting import vote
-from mmc_jax.training.step import compute_gradients
+from mmc_jax.training.step import compute_gradients, split_model
 from mmc_jax.weights.backbone_weights import download_backbone, remove_classifier
 from mmc_jax.weights.model_directory import StoredModel, create_abstract_model
 from mmc_jax.weights.torch_layout import export_tensors, load_tensors
@@ -68,7 +67,7 @@ def run_gradients(case: Case, stored: StoredModel | None) -> Arrays:
         "support_masks": support_masks,
     }
     task = FewShotTask(_get_preprocessing(queries))
-    structure, params, frozen = nnx.split(model, task.trainable, ...)
+    structure, params, frozen = split_model(model, task)
     compute = jax.jit(partial(compute_gradients, task, structure))
     gradients, outputs = compute(params, frozen, batch, jax.random.key(0))
     tensors = export_tensors(gradients)

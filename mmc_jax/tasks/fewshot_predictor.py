@@ -73,7 +73,7 @@ class FewShotPredictor:
 def _compile_stage(function: Callable[..., Any], model: FewShotModel) -> Callable[..., Any]:
     """Binds `function` to `model`. Flattening a module on every call would cost milliseconds."""
     weights, structure = jax.tree.flatten(model)
-    compiled = jax.jit(lambda leaves, *args: function(structure.unflatten(leaves), *args))
+    compiled = jax.jit(lambda leaves, *args: function(jax.tree.unflatten(structure, leaves), *args))
     return partial(compiled, weights)
 
 

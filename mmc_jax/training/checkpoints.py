@@ -39,7 +39,7 @@ class Checkpoints:
         restored = self._manager.restore(
             self.get_latest_step(), args=ocp.args.StandardRestore(named)
         )
-        return jax.tree.structure(template).unflatten(restored[name] for name in named)
+        return jax.tree.unflatten(jax.tree.structure(template), [restored[name] for name in named])
 
 
 def _name_leaves(state: TrainState) -> dict[str, Any]:

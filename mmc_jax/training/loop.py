@@ -18,6 +18,7 @@ from mmc_jax.training.step import (
     create_train_step,
     get_batch_sharding,
     get_replicated_sharding,
+    split_model,
 )
 from mmc_jax.training.summaries import Summaries
 
@@ -51,7 +52,7 @@ def train(
 
     `read_batches` returns the NumPy batches of a range of zero-based steps.
     """
-    structure, params, frozen = nnx.split(model, task.trainable, ...)
+    structure, params, frozen = split_model(model, task)
     frozen = jax.device_put(frozen, get_replicated_sharding(mesh))
     state = create_train_state(params, optimizer, mesh)
     train_step = create_train_step(task, structure, optimizer, mesh, seed)

@@ -50,6 +50,12 @@ def get_batch_sharding(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(DATA_AXIS))
 
 
+def split_model(model: nnx.Module, task: Task) -> tuple[nnx.GraphDef, nnx.State, nnx.State]:
+    """Returns the model's structure, its trainable variables and its frozen ones."""
+    structure, *states = nnx.split(model, task.trainable, ...)
+    return structure, states[0], states[1]
+
+
 def create_train_state(
     params: nnx.State, optimizer: optax.GradientTransformation, mesh: Mesh
 ) -> TrainState:

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from clu import metrics
-from clu.metric_writers import AsyncWriter, SummaryWriter
 from tqdm import tqdm
 
 DIRECTORY_NAME = "tensorboard"
@@ -13,6 +12,9 @@ DIRECTORY_NAME = "tensorboard"
 
 class Summaries:
     def __init__(self, workdir: Path, start_step: int, step_count: int) -> None:
+        # This imports TensorFlow, so it waits until the input pipeline has configured that.
+        from clu.metric_writers import AsyncWriter, SummaryWriter
+
         self._writer = AsyncWriter(SummaryWriter(str(workdir / DIRECTORY_NAME)))
         self._progress = tqdm(desc="Training", initial=start_step, total=step_count, unit="step")
         self._averages: dict[str, metrics.Average] = {}

@@ -101,13 +101,23 @@ def _read_backbone_file(path: Path) -> Tensors:
 
 
 def _create_random_tensors(shapes: Shapes, seed: int) -> Tensors:
-    """He-normal kernels, zero biases and identity batch normalisation."""
+    """He-normal kernels, with three changes that keep cosine similarities informative.
+
+    Kernels sum to zero over their input channels, which removes the mean that ReLU adds to every
+    cell. Residual branches are scaled down, which keeps features local. The stem has a bias, so
+    that a faint colour and a saturated one differ in direction.
+    """
     rng = np.random.default_rng(seed)
     tensors = {}
     for name, shape in sorted(shapes.items()):
         if len(shape) > 1:
             tensors[name] = rng.standard_normal(shape, np.float32)
             tensors[name] *= math.sqrt(2 / math.prod(shape[1:]))
+            tensors[name] -= tensors[name].mean(axis=1, keepdims=True)
+        elif name == f"{PREFIX}bn1.bias":
+            tensors[name] = 0.5 * rng.standard_normal(shape, np.float32)
+        elif name.endswith("bn3.weight"):
+            tensors[name] = np.full(shape, 0.25, np.float32)
         else:
             tensors[name] = np.full(shape, name.endswith(("weight", "running_var")), np.float32)
     return tensors

@@ -86,7 +86,7 @@ def export_checkpoint(model: StoredModel, path: Path) -> None:
 
 def _create_zero_classifier(backbone: str) -> Tensors:
     """A strict `load_state_dict` requires these tensors."""
-    tensors = {}
+    tensors: Tensors = {}
     for layer, shape in _CLASSIFIER_SHAPES.get(backbone, {}).items():
         tensors[f"{PREFIX}{layer}.weight"] = np.zeros(shape, np.float32)
         tensors[f"{PREFIX}{layer}.bias"] = np.zeros(shape[0], np.float32)

@@ -67,7 +67,7 @@ def _list_entries(node: Any) -> Iterator[_Entry]:
 
 def get_tensor_shapes(module: nnx.Module) -> Shapes:
     """Returns the name and shape of every tensor that `load_tensors` requires."""
-    shapes = {}
+    shapes: Shapes = {}
     for name, variable, axes, batch_norm in _list_entries(module):
         if batch_norm and name.endswith(".bias"):
             shapes |= {f"{batch_norm}.{suffix}": variable.shape for suffix in BATCH_NORM_TENSORS}
