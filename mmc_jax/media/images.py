@@ -10,7 +10,10 @@ from PIL import Image, ImageOps
 
 from mmc_jax.errors import InputError
 
-IMAGE_SUFFIXES = frozenset({".avif", ".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+# Pillow cannot read HEIC. It is listed so that such a frame is an error and is not skipped.
+IMAGE_SUFFIXES = frozenset(
+    f".{name}" for name in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()  # noqa: SIM905
+)
 MAX_FRAME_PIXELS = 8192 * 8192
 
 
@@ -62,6 +65,12 @@ def open_image(path: Path) -> Image.Image:
             Image.open(path) as image,
         ):
             check_frame_size(image.height, image.width, path)
+            # A camera's MPO file is one photo followed by its previews.
+            if getattr(image, "is_animated", False) and image.format != "MPO":
+                raise InputError(
+                    f"The image {path} holds several frames. Export them as separate files or as "
+                    "a video."
+                )
             ImageOps.exif_transpose(image, in_place=True)
             image.load()
             return image

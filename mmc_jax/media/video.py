@@ -36,7 +36,7 @@ class Video:
                     f"The directory {path} has no image files ({', '.join(sorted(IMAGE_SUFFIXES))})"
                     ". Pass the directory that directly holds the frames."
                 )
-        elif path.suffix.lower() in IMAGE_SUFFIXES:
+        elif path.suffix.lower() in IMAGE_SUFFIXES - {".gif"}:
             self._images = {path.stem: path}
 
         if self._images:

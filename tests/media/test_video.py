@@ -35,6 +35,13 @@ def test_image_is_read_as_displayed(tmp_path):
     np.testing.assert_array_equal(frame.pixels, np.rot90(PIXELS, -1))
 
 
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.webp"])
+def test_multi_frame_image_is_not_reduced_to_its_first_frame(name, tmp_path):
+    options = {"save_all": True, "append_images": [Image.fromarray(255 - PIXELS)]}
+    with pytest.raises(InputError, match="several frames"):
+        list(Video(save_image(tmp_path / name, PIXELS, **options)))
+
+
 def test_16_bit_image_is_scaled_and_not_clipped(tmp_path):
     [frame] = Video(save_image(tmp_path / "a.png", PIXELS[..., 0].astype(np.uint16) * 257))
     np.testing.assert_array_equal(frame.pixels, PIXELS[..., [0, 0, 0]])
