@@ -1,7 +1,6 @@
 """The tf.data pipeline that streams batches of training episodes."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -35,14 +34,25 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Yields, for each of `steps`, the episodes at `batch_indices` as a `FewShotTask` batch."""
 
-    def plan_step(step: int) -> dict[str, Any]:
+    def plan_step(step: int) -> list[np.ndarray]:
         rows = []
         for batch_index in batch_indices:
             class_id, queries, supports, degrees, flips = sampler.sample(step, batch_index)
             for frame, *augmentation in zip(queries + supports, degrees, flips, strict=True):
                 box = preprocessing.get_box(index.catalog.get_frame_size(frame))
                 rows.append((*index.locate_frame(frame), class_id, box, *augmentation))
-        return dict(zip(_PLAN_SIGNATURE, map(np.array, zip(*rows, strict=True)), strict=True))
+        columns = zip(zip(*rows, strict=True), _PLAN_SIGNATURE.values(), strict=True)
+        return [np.array(column, spec.dtype.as_numpy_dtype) for column, spec in columns]
+
+    # Dataset.from_generator would set glibc's M_TRIM_THRESHOLD for the whole process, after which
+    # JAX page-faults on every large buffer.
+    @tf.autograph.experimental.do_not_convert
+    def create_plan(step: tf.Tensor) -> dict[str, tf.Tensor]:
+        dtypes = [spec.dtype for spec in _PLAN_SIGNATURE.values()]
+        columns = zip(
+            tf.numpy_function(plan_step, [step], dtypes), _PLAN_SIGNATURE.items(), strict=True
+        )
+        return {name: tf.ensure_shape(column, spec.shape) for column, (name, spec) in columns}
 
     @tf.autograph.experimental.do_not_convert
     def load_frame(plan: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -52,9 +62,8 @@ def read_batches(
         return tf.saturate_cast(tf.round(image), tf.uint8), mask[..., 0]
 
     dataset = (
-        tf.data.Dataset.from_generator(
-            lambda: map(plan_step, steps), output_signature=_PLAN_SIGNATURE
-        )
+        tf.data.Dataset.range(steps.start, steps.stop)
+        .map(create_plan)
         .unbatch()
         .map(load_frame, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
         .batch(sampler.clip_length + sampler.shots)
