@@ -1,14 +1,20 @@
-"""Multi-head attention and the post-norm transformer layer built from it."""
+"""Multi-head attention."""
+
+from collections.abc import Callable
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 from einops import rearrange
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from mmc_jax.layers.linear import create_linear, einsum
-from mmc_jax.layers.normalization import create_layer_norm
 
 type Tokens = Float[Array, "b n c"]
+
+# On CPU, a head with more scores than this (4 MB) is computed in chunks that stay in cache.
+CPU_CHUNK_SCORES = 1 << 20
 
 
 def apply_dropout(x: Array, rate: float, rngs: nnx.Rngs | None) -> Array:
@@ -16,8 +22,63 @@ def apply_dropout(x: Array, rate: float, rngs: nnx.Rngs | None) -> Array:
     return nnx.Dropout(rate)(x, deterministic=rngs is None, rngs=rngs)
 
 
+def attend(
+    queries: Tokens,
+    keys: Tokens,
+    values: Tokens,
+    head_count: int,
+    key_mask: Bool[Array, "b n"] | None = None,
+    *,
+    score_scale: float | None = None,
+    drop_weights: Callable[[Array], Array] | None = None,
+) -> Tokens:
+    """Attention between projected tokens. An operand with batch size 1 is broadcast.
+
+    Keys whose `key_mask` is False are ignored. `score_scale` defaults to 1 / sqrt(head width).
+    """
+    q, k, v = (rearrange(x, "b n (h c) -> b h n c", h=head_count) for x in (queries, keys, values))
+    k = jnp.swapaxes(k, -1, -2) * (score_scale or k.shape[-1] ** -0.5)
+    mask = None if key_mask is None else key_mask[:, None, None]
+
+    def attend_rows(q: Array, k: Array, v: Array, mask: Array | None) -> Array:
+        scores = einsum("...qc,...ck->...qk", q, k)
+        if mask is not None:
+            scores = jnp.where(mask, scores, -jnp.inf)
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        kept = weights if drop_weights is None else drop_weights(weights)
+        # Normalising the output is cheaper than normalising the weights.
+        return einsum("...qk,...kc->...qc", kept, v) / weights.sum(axis=-1, keepdims=True)
+
+    chunk_count = -(-q.shape[-2] * k.shape[-1] // CPU_CHUNK_SCORES)
+    if chunk_count > 1 and drop_weights is None and jax.default_backend() == "cpu":
+        attended = _map_chunks(attend_rows, chunk_count, q, k, v, mask)
+    else:
+        attended = attend_rows(q, k, v, mask)
+    return rearrange(attended, "b h n c -> b n (h c)")
+
+
+def _map_chunks(
+    attend_rows: Callable[..., Array], chunk_count: int, q: Array, *context: Array | None
+) -> Array:
+    """Calls `attend_rows` for each sample, head and chunk of queries in turn."""
+    query_count = q.shape[-2]
+    q = jnp.pad(q, ((0, 0), (0, 0), (0, -query_count % chunk_count), (0, 0)))
+    operands = (q, *context)
+    batch_shape = jnp.broadcast_shapes(*(x.shape[:2] for x in jax.tree.leaves(operands)))
+
+    def flatten_heads(x: Array) -> Array:
+        return jnp.broadcast_to(x, (*batch_shape, *x.shape[2:])).reshape(-1, *x.shape[2:])
+
+    def attend_head(head: tuple[Array, ...]) -> Array:
+        chunks = rearrange(head[0], "(m n) c -> m n c", m=chunk_count)
+        return jax.lax.map(lambda chunk: attend_rows(chunk, *head[1:]), chunks)
+
+    attended = jax.lax.map(attend_head, jax.tree.map(flatten_heads, operands))
+    return rearrange(attended, "(b h) m n c -> b h (m n) c", b=batch_shape[0])[:, :, :query_count]
+
+
 class Attention(nnx.Module):
-    """Multi-head attention. `keys` and `values`, or `queries`, may have batch size 1.
+    """Projections around `attend`. The heads together are `inner_channels` wide.
 
     With `minimal=True` it has no biases and no output projection, and divides the scores by the
     square root of `channels` instead of the head width.
@@ -29,87 +90,37 @@ class Attention(nnx.Module):
         head_count: int,
         dropout_rate: float = 0.0,
         *,
+        inner_channels: int | None = None,
         minimal: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
+        inner_channels = inner_channels or channels
         self.head_count = head_count
         self.dropout_rate = dropout_rate
-        self.score_scale = (channels if minimal else channels // head_count) ** -0.5
-        self.query = create_linear(channels, channels, use_bias=not minimal, rngs=rngs)
-        self.key = create_linear(channels, channels, use_bias=not minimal, rngs=rngs)
-        self.value = create_linear(channels, channels, use_bias=not minimal, rngs=rngs)
-        self.output = None if minimal else create_linear(channels, channels, rngs=rngs)
+        self.score_scale = channels**-0.5 if minimal else None
+        self.query = create_linear(channels, inner_channels, use_bias=not minimal, rngs=rngs)
+        self.key = create_linear(channels, inner_channels, use_bias=not minimal, rngs=rngs)
+        self.value = create_linear(channels, inner_channels, use_bias=not minimal, rngs=rngs)
+        self.output = None if minimal else create_linear(inner_channels, channels, rngs=rngs)
 
     def __call__(
-        self, queries: Tokens, keys: Tokens, values: Tokens, rngs: nnx.Rngs | None = None
+        self,
+        queries: Tokens,
+        keys: Tokens,
+        values: Tokens,
+        rngs: nnx.Rngs | None = None,
+        key_mask: Bool[Array, "b n"] | None = None,
     ) -> Tokens:
-        q, k, v = (
-            rearrange(x, "b n (h c) -> b n h c", h=self.head_count)
-            for x in (self.query(queries), self.key(keys), self.value(values))
+        """`rngs` enables dropout on the attention weights."""
+        attended = attend(
+            self.query(queries),
+            self.key(keys),
+            self.value(values),
+            self.head_count,
+            key_mask,
+            score_scale=self.score_scale,
+            drop_weights=None
+            if rngs is None
+            else partial(apply_dropout, rate=self.dropout_rate, rngs=rngs),
         )
-        weights = jax.nn.softmax(einsum("bqhc,bkhc->bhqk", q, k * self.score_scale))
-        weights = apply_dropout(weights, self.dropout_rate, rngs)
-        attended = rearrange(einsum("bhqk,bkhc->bqhc", weights, v), "b n h c -> b n (h c)")
         return attended if self.output is None else self.output(attended)
-
-
-class TransformerLayer(nnx.Module):
-    """Optional self-attention, cross-attention and a feed-forward network, each post-norm."""
-
-    def __init__(
-        self,
-        channels: int,
-        head_count: int,
-        hidden_channels: int,
-        dropout_rate: float,
-        *,
-        self_attention: bool,
-        rngs: nnx.Rngs,
-    ) -> None:
-        self.dropout_rate = dropout_rate
-        self.self_attention = (
-            Attention(channels, head_count, dropout_rate, rngs=rngs) if self_attention else None
-        )
-        self.self_norm = create_layer_norm(channels, rngs=rngs) if self_attention else None
-        self.cross_attention = Attention(channels, head_count, dropout_rate, rngs=rngs)
-        self.cross_norm = create_layer_norm(channels, rngs=rngs)
-        self.expand = create_linear(channels, hidden_channels, rngs=rngs)
-        self.contract = create_linear(hidden_channels, channels, rngs=rngs)
-        self.output_norm = create_layer_norm(channels, rngs=rngs)
-
-    def __call__(
-        self,
-        x: Tokens,
-        position_code: Array,
-        context: Tokens,
-        context_position_code: Array,
-        rngs: nnx.Rngs | None = None,
-    ) -> Tokens:
-        """Updates `x` from `context`. Position codes are added to queries and keys only."""
-
-        def drop(activations: Array) -> Array:
-            return apply_dropout(activations, self.dropout_rate, rngs)
-
-        if self.self_attention is not None and self.self_norm is not None:
-            coded = x + position_code
-            x = self.self_norm(x + drop(self.self_attention(coded, coded, x, rngs)))
-        keys = context + context_position_code
-        x = self.cross_norm(x + drop(self.cross_attention(x + position_code, keys, context, rngs)))
-        return self.output_norm(x + drop(self.contract(drop(jax.nn.relu(self.expand(x))))))
-
-
-class MinimalAttentionLayer(nnx.Module):
-    """Cross-attention alone, with the call signature of `TransformerLayer`."""
-
-    def __init__(self, channels: int, head_count: int, *, rngs: nnx.Rngs) -> None:
-        self.cross_attention = Attention(channels, head_count, minimal=True, rngs=rngs)
-
-    def __call__(
-        self,
-        x: Tokens,
-        position_code: Array,
-        context: Tokens,
-        context_position_code: Array,
-        rngs: nnx.Rngs | None = None,
-    ) -> Tokens:
-        return self.cross_attention(x + position_code, context + context_position_code, context)

@@ -14,10 +14,17 @@ def einsum(subscripts: str, *operands: jax.typing.ArrayLike) -> Array:
 
 
 def create_conv(
-    in_channels: int, out_channels: int, kernel_size: int, stride: int = 1, *, rngs: nnx.Rngs
+    in_channels: int,
+    out_channels: int,
+    kernel_size: int,
+    stride: int = 1,
+    *,
+    padded: bool = True,
+    group_count: int = 1,
+    rngs: nnx.Rngs,
 ) -> nnx.Conv:
     """Returns a biased 2D convolution with PyTorch's padding and initialisation."""
-    bound = (in_channels * kernel_size**2) ** -0.5
+    bound = (in_channels // group_count * kernel_size**2) ** -0.5
 
     def initialize(
         key: Array, shape: tuple[int, ...], dtype: jax.typing.DTypeLike = jnp.float32
@@ -29,7 +36,8 @@ def create_conv(
         out_channels,
         (kernel_size, kernel_size),
         strides=stride,
-        padding=kernel_size // 2,  # "SAME" pads asymmetrically when stride > 1.
+        padding=kernel_size // 2 if padded else 0,  # "SAME" is asymmetric when stride > 1.
+        feature_group_count=group_count,
         precision=PRECISION,
         kernel_init=initialize,
         bias_init=initialize,
@@ -48,3 +56,7 @@ def create_linear(
         kernel_init=nnx.initializers.xavier_uniform(),
         rngs=rngs,
     )
+
+
+def create_embedding(*shape: int, rngs: nnx.Rngs) -> nnx.Param:
+    return nnx.Param(nnx.initializers.xavier_uniform()(rngs.params(), shape))

@@ -9,8 +9,9 @@ from jaxtyping import Array, Float
 EPSILON = 1e-5  # Flax defaults to 1e-6.
 
 
-def create_layer_norm(channels: int, *, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(channels, epsilon=EPSILON, rngs=rngs)
+def create_layer_norm(channels: int, epsilon: float = EPSILON, *, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    # The fast variance, E[x^2] - E[x]^2, loses precision when the mean is large.
+    return nnx.LayerNorm(channels, epsilon=epsilon, use_fast_variance=False, rngs=rngs)
 
 
 class GroupNorm(nnx.Module):

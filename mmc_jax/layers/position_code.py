@@ -19,3 +19,29 @@ def create_sine_code(grid_shape: tuple[int, ...], channels: int) -> Float[Array,
         # Summing small per-axis tables keeps the full code out of the program's constants.
         code += table.reshape(length, *[1] * (len(grid_shape) - axis - 1), channels)
     return code
+
+
+def rotate_by_position(x: Float[Array, "... h w c"]) -> Float[Array, "... h w c"]:
+    """Axial rotary embedding: rotates adjacent channel pairs by the cell's integer coordinates.
+
+    The first half of the pairs follows the column, and the second half the row.
+    """
+    height, width, channels = x.shape[-3:]
+    frequencies = np.float32(10000.0 ** (-np.arange(0, channels, 4) / channels))
+    row_angles, column_angles = (
+        np.arange(n, dtype=np.float32)[:, None] * frequencies for n in (height, width)
+    )
+
+    def create_table(function: np.ufunc) -> Array:
+        halves = jnp.broadcast_arrays(function(column_angles)[None], function(row_angles)[:, None])
+        return jnp.concatenate(halves, axis=-1)
+
+    cos, sin, even, odd = create_table(np.cos), create_table(np.sin), x[..., 0::2], x[..., 1::2]
+    # Returning the pairs' halves one after the other avoids an interleaving copy. Queries and
+    # keys get the same permutation, so their products are unchanged.
+    return jnp.concatenate([even * cos - odd * sin, odd * cos + even * sin], axis=-1)
+
+
+def permute_like_rotated(x: Float[Array, "... c"]) -> Float[Array, "... c"]:
+    """Gives tokens without a position the channel order of `rotate_by_position`."""
+    return jnp.concatenate([x[..., 0::2], x[..., 1::2]], axis=-1)

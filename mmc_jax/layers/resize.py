@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mmc_jax.layers.linear import einsum
+from mmc_jax.layers.linear import PRECISION, einsum
 
 type Size = tuple[int, int]  # Height, width.
 type ResizeMethod = Literal["align_corners", "half_pixel", "nearest"]
@@ -52,6 +53,12 @@ def resize(
     rows = create_resize_matrix(x.shape[-3], size[0], method)
     columns = create_resize_matrix(x.shape[-2], size[1], method)
     return einsum("yh,...hxc->...yxc", rows, einsum("xw,...hwc->...hxc", columns, x))
+
+
+def resize_bicubic(x: Float[Array, "h w c"], size: Size) -> Float[Array, "height width c"]:
+    """Resizes with half-pixel centres and no antialiasing."""
+    method = jax.image.ResizeMethod.CUBIC_PYTORCH
+    return jax.image.resize(x, (*size, x.shape[-1]), method, antialias=False, precision=PRECISION)
 
 
 def resize_planes(

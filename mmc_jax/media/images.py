@@ -12,7 +12,8 @@ from mmc_jax.errors import InputError
 
 # Pillow cannot read HEIC. It is listed so that such a frame is an error and is not skipped.
 IMAGE_SUFFIXES = frozenset(
-    f".{name}" for name in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()  # noqa: SIM905
+    f".{name}"
+    for name in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()  # noqa: SIM905
 )
 MAX_FRAME_PIXELS = 8192 * 8192
 

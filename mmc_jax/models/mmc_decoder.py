@@ -5,11 +5,12 @@ from einops import rearrange
 from flax import nnx
 from jaxtyping import Array, Float
 
-from mmc_jax.layers.attention import MinimalAttentionLayer, Tokens, TransformerLayer
-from mmc_jax.layers.linear import create_linear, einsum
+from mmc_jax.layers.attention import Tokens
+from mmc_jax.layers.linear import create_embedding, create_linear, einsum
 from mmc_jax.layers.normalization import create_layer_norm
 from mmc_jax.layers.position_code import create_sine_code
 from mmc_jax.layers.resize import resize
+from mmc_jax.layers.transformer import MinimalAttentionLayer, TransformerLayer
 from mmc_jax.models.architecture import Architecture
 
 type ClipMap = Float[Array, "b t h w c"]
@@ -42,10 +43,6 @@ class MmcDecoder(nnx.Module):
         self.is_printed = architecture.equations == "printed"
         self.schedule = get_level_schedule(architecture)
 
-        def create_embedding(row_count: int) -> nnx.Param:
-            initialize = nnx.initializers.xavier_uniform()
-            return nnx.Param(initialize(rngs.params(), (row_count, channels)))
-
         def create_layer() -> MinimalAttentionLayer | TransformerLayer:
             if self.is_printed:
                 return MinimalAttentionLayer(channels, architecture.head_count, rngs=rngs)
@@ -61,9 +58,9 @@ class MmcDecoder(nnx.Module):
         self.projections = nnx.List(
             create_linear(channels, channels, rngs=rngs) for _ in range(LEVEL_COUNT)
         )
-        self.level_code = create_embedding(LEVEL_COUNT)
-        self.memory = create_embedding(memory_size)
-        self.memory_code = create_embedding(memory_size)
+        self.level_code = create_embedding(LEVEL_COUNT, channels, rngs=rngs)
+        self.memory = create_embedding(memory_size, channels, rngs=rngs)
+        self.memory_code = create_embedding(memory_size, channels, rngs=rngs)
         self.layers = nnx.List(create_layer() for _ in self.schedule)
         self.final_norm = None if self.is_printed else create_layer_norm(channels, rngs=rngs)
         self.readout = (

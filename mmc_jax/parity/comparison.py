@@ -7,7 +7,7 @@ import numpy as np
 
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import report_malformed_file
-from mmc_jax.parity import hsnet, operations
+from mmc_jax.parity import foundation_models, hsnet, operations
 from mmc_jax.parity.cases import CASE_DESCRIPTION, Arrays, Case
 from mmc_jax.weights.model_directory import StoredModel
 
@@ -18,8 +18,10 @@ MODEL_RUNNERS: dict[str, Callable[[Case, StoredModel | None], Arrays]] = {
 }
 OPERATION_RUNNERS: dict[str, Callable[[Case], Arrays]] = {
     "conv4d": operations.run_conv4d,
+    "dinov2": foundation_models.run_dinov2,
     "metrics": operations.run_metrics,
     "resize": operations.run_resize,
+    "sam2": foundation_models.run_sam2,
     "vote": operations.run_vote,
 }
 # Not an output: it marks the pixels of `mask` where no shot's logits are tied within tolerance.
@@ -39,7 +41,9 @@ def compare_case(case: Case, model: StoredModel | None = None) -> list[OutputChe
     if not names:
         raise InputError(f"{case.path} has no outputs to check. Store at least one output/NAME.")
     if model is not None and case.kind not in MODEL_RUNNERS:
-        raise InputError(f"{case.path} is a {case.kind} case, which has no model. Omit --model.")
+        raise InputError(
+            f"{case.path} is a {case.kind} case, which takes no model directory. Omit --model."
+        )
     with report_malformed_file(case.path, CASE_DESCRIPTION):
         if case.kind in MODEL_RUNNERS:
             actual = MODEL_RUNNERS[case.kind](case, model)

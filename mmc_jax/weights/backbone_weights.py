@@ -9,6 +9,7 @@ import numpy as np
 
 from mmc_jax.errors import InputError
 from mmc_jax.files import compute_sha256
+from mmc_jax.weights.hub import download_file
 from mmc_jax.weights.tensor_files import SUFFIXES, read_tensors
 from mmc_jax.weights.torch_layout import Shapes, Tensors, check_tensors
 
@@ -18,10 +19,6 @@ IMAGENET_REPOSITORIES = {
     "resnet50": "timm/resnet50.tv_in1k",
     "resnet101": "timm/resnet101.tv_in1k",
     "vgg16": "timm/vgg16.tv_in1k",
-}
-PINNED_SHA256 = {
-    "timm/resnet50.tv_in1k": "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
-    "timm/vgg16.tv_in1k": "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
 }
 _CLASSIFIER_PATTERN = re.compile(r"backbone\.(fc|classifier|pre_logits|head)\.")
 
@@ -63,36 +60,15 @@ def load_backbone(
         tensors = _read_backbone_file(path)
         origin = BackboneOrigin("file", path.name, compute_sha256(path))
     else:
-        tensors, origin = download_backbone(source, PINNED_SHA256.get(source))
+        tensors, origin = download_backbone(source)
     check_tensors(tensors, shapes, source)
     return tensors, origin
 
 
 def download_backbone(
-    repository: str, expected_sha256: str | None, filename: str = "model.safetensors"
+    repository: str, expected_sha256: str | None = None, filename: str = "model.safetensors"
 ) -> tuple[Tensors, BackboneOrigin]:
-    """Uses the Hugging Face cache if it holds the file, without a network request."""
-    import huggingface_hub  # Only models with a referenced backbone pay for this import.
-
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(repository, filename)
-        path = Path(
-            cached
-            if isinstance(cached, str)
-            else huggingface_hub.hf_hub_download(repository, filename)
-        )
-    except Exception as error:  # The client's HTTP, transport and id errors share no base class.
-        raise InputError(
-            f"Cannot download {filename} of {repository} from Hugging Face "
-            f"({type(error).__name__}). Check the name and the network, copy the Hugging Face "
-            "cache from another machine, or train with model.backbone_weights set to a local file."
-        ) from error
-    sha256 = compute_sha256(path)
-    if expected_sha256 not in (None, sha256):
-        raise InputError(
-            f"{path} has SHA-256 {sha256}, but the model needs the weights of {repository} with "
-            f"SHA-256 {expected_sha256}. Delete the file so that it is downloaded again."
-        )
+    path, sha256 = download_file(repository, expected_sha256, filename)
     return _read_backbone_file(path), BackboneOrigin("huggingface", repository, sha256)
 
 

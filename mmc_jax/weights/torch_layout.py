@@ -4,7 +4,7 @@ Model directories, backbone files, checkpoints and parity cases all use the PyTo
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,34 +13,12 @@ from flax import nnx
 
 from mmc_jax.errors import InputError
 from mmc_jax.layers.normalization import EPSILON
+from mmc_jax.weights.tensor_names import FEWSHOT_NAMES, Renames
 
 type Tensors = dict[str, np.ndarray]
 type Shapes = dict[str, tuple[int, ...]]
 
 BATCH_NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
-_VGG_STAGE_STARTS = (0, 5, 10, 17, 24)
-_ENCODERS = ("encoder_layer4", "encoder_layer3", "encoder_layer2")
-_MIXERS = ("encoder_layer4to3", "encoder_layer3to2")
-_HEAD_CONVS = ("decoder1.0", "decoder1.2", "decoder2.0", "decoder2.2")
-
-# Applied in order to a variable's dotted path.
-_RENAMES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
-    (r"\.(kernel|scale)$", ".weight"),
-    (r"\bquery_conv\b", "conv1"),
-    (r"\bsupport_conv\b", "conv2"),
-    (
-        r"^backbone\.stages\.(\d)\.(\d)\.(?=weight|bias)",
-        lambda m: f"backbone.features.{_VGG_STAGE_STARTS[int(m[1])] + 2 * int(m[2])}.",
-    ),
-    (r"^backbone\.stages\.(\d)", lambda m: f"backbone.layer{int(m[1]) + 1}"),
-    (r"\.downsample\.", ".downsample.0."),
-    (r"^squeeze\.encoders\.(\d)", lambda m: f"hpn_learner.{_ENCODERS[int(m[1])]}"),
-    (r"^squeeze\.mixers\.(\d)", lambda m: f"hpn_learner.{_MIXERS[int(m[1])]}"),
-    (r"\.convs\.(\d)", lambda m: f".{3 * int(m[1])}"),
-    (r"\.norms\.(\d)", lambda m: f".{3 * int(m[1]) + 1}"),
-    (r"^head\.conv(\d)", lambda m: f"hpn_learner.{_HEAD_CONVS[int(m[1]) - 1]}"),
-    (r"^decoder\.", "mmc_decoder."),
-)
 
 
 class _Entry(NamedTuple):
@@ -50,12 +28,12 @@ class _Entry(NamedTuple):
     batch_norm: str | None  # The name of the batch normalisation that is folded into it.
 
 
-def _list_entries(node: Any) -> Iterator[_Entry]:
+def _list_entries(node: Any, renames: Renames) -> Iterator[_Entry]:
     """`node` is a module or an `nnx.State`."""
     state = node if isinstance(node, nnx.State) else nnx.state(node, nnx.Param)
     for path, variable in nnx.to_flat_state(state):
-        name = ".".join(map(str, path))
-        for pattern, replacement in _RENAMES:
+        name = re.sub(r"\.(kernel|scale)$", ".weight", ".".join(map(str, path)))
+        for pattern, replacement in renames:
             name = re.sub(pattern, replacement, name)
         rank = len(variable.shape)
         axes = (rank - 1, rank - 2, *range(rank - 2)) if path[-1] == "kernel" else range(rank)
@@ -65,10 +43,10 @@ def _list_entries(node: Any) -> Iterator[_Entry]:
         yield _Entry(name, variable, tuple(axes), batch_norm)
 
 
-def get_tensor_shapes(module: nnx.Module) -> Shapes:
+def get_tensor_shapes(module: nnx.Module, renames: Renames = FEWSHOT_NAMES) -> Shapes:
     """Returns the name and shape of every tensor that `load_tensors` requires."""
     shapes: Shapes = {}
-    for name, variable, axes, batch_norm in _list_entries(module):
+    for name, variable, axes, batch_norm in _list_entries(module, renames):
         if batch_norm and name.endswith(".bias"):
             shapes |= {f"{batch_norm}.{suffix}": variable.shape for suffix in BATCH_NORM_TENSORS}
         else:
@@ -94,11 +72,13 @@ def check_tensors(tensors: Mapping[str, np.ndarray], shapes: Shapes, source: obj
         )
 
 
-def load_tensors[M: nnx.Module](module: M, tensors: Tensors, source: object) -> M:
+def load_tensors[M: nnx.Module](
+    module: M, tensors: Tensors, source: object, renames: Renames = FEWSHOT_NAMES
+) -> M:
     """Returns a copy of `module`, which may be abstract, with the values of `tensors`."""
-    check_tensors(tensors, get_tensor_shapes(module), source)
+    check_tensors(tensors, get_tensor_shapes(module, renames), source)
     structure, state = nnx.split(nnx.clone(module))
-    for name, variable, axes, batch_norm in _list_entries(state):
+    for name, variable, axes, batch_norm in _list_entries(state, renames):
         value = _fold_batch_norm(tensors, name, batch_norm) if batch_norm else tensors[name]
         value = np.ascontiguousarray(value.transpose(np.argsort(axes)), np.float32)
         variable.set_value(jax.device_put(value))
@@ -109,7 +89,7 @@ def export_tensors(state: nnx.State) -> Tensors:
     """Returns trainable variables, or their gradients, in PyTorch form."""
     return {
         name: np.ascontiguousarray(np.asarray(variable.get_value()).transpose(axes))
-        for name, variable, axes, _ in _list_entries(state)
+        for name, variable, axes, _ in _list_entries(state, FEWSHOT_NAMES)
     }
 
 

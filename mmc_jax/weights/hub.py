@@ -1,0 +1,45 @@
+"""Downloading weights from Hugging Face."""
+
+from pathlib import Path
+
+from mmc_jax.errors import InputError
+from mmc_jax.files import compute_sha256
+
+# Of each repository's model.safetensors.
+PINNED_SHA256 = {
+    "timm/resnet50.tv_in1k": "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    "timm/vgg16.tv_in1k": "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
+    "facebook/dinov2-small": "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1",
+    "facebook/sam2.1-hiera-tiny": (
+        "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7"
+    ),
+}
+
+
+def download_file(
+    repository: str, expected_sha256: str | None = None, filename: str = "model.safetensors"
+) -> tuple[Path, str]:
+    """Returns the local path and its SHA-256. A cached file needs no network request."""
+    import huggingface_hub  # Only models with a referenced backbone pay for this import.
+
+    try:
+        cached = huggingface_hub.try_to_load_from_cache(repository, filename)
+        path = Path(
+            cached
+            if isinstance(cached, str)
+            else huggingface_hub.hf_hub_download(repository, filename)
+        )
+    except Exception as error:  # The client's HTTP, transport and id errors share no base class.
+        raise InputError(
+            f"Cannot download {filename} of {repository} from Hugging Face "
+            f"({type(error).__name__}). Check the name and the network, copy the Hugging Face "
+            "cache from another machine, or set model.backbone_weights to a local file."
+        ) from error
+    sha256 = compute_sha256(path)
+    expected_sha256 = expected_sha256 or PINNED_SHA256.get(repository)
+    if expected_sha256 not in (None, sha256):
+        raise InputError(
+            f"{path} has SHA-256 {sha256}, but the model needs the weights of {repository} with "
+            f"SHA-256 {expected_sha256}. Delete the file so that it is downloaded again."
+        )
+    return path, sha256
