@@ -18,10 +18,9 @@ from mmc_jax.evaluation.metrics import (
 )
 from mmc_jax.layers.resize import create_aligned_matrices
 from mmc_jax.media.masks import write_mask
-from mmc_jax.models.hypercorrelation import Support
 from mmc_jax.tasks.catalog import Catalog
 from mmc_jax.tasks.episodes import EvaluationEpisode
-from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
+from mmc_jax.tasks.fewshot_predictor import EncodedSupport, FewShotPredictor
 from mmc_jax.tasks.voting import VOTING_RULES, vote
 
 # Takes a frame id and a class id, and returns the uint8 RGB frame and the class's boolean mask.
@@ -66,7 +65,7 @@ class FewShotEvaluator:
                     progress.set_postfix_str(describe_progress(totals), refresh=False)
         return dict(totals)
 
-    def _encode_supports(self, episode: EvaluationEpisode) -> list[Support]:
+    def _encode_supports(self, episode: EvaluationEpisode) -> list[EncodedSupport]:
         preprocessing, supports = self.predictor.preprocessing, []
         for frame in episode.support_frames:
             image, mask = self.read_frame(frame, episode.class_id)
@@ -77,7 +76,7 @@ class FewShotEvaluator:
     def _score_video(
         self,
         video: int,
-        active: list[tuple[EvaluationEpisode, list[Support]]],
+        active: list[tuple[EvaluationEpisode, list[EncodedSupport]]],
         totals: Totals,
         report_frame: Callable[[], Any],
     ) -> None:

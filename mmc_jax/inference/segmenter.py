@@ -12,8 +12,7 @@ from mmc_jax.errors import InputError, check_choice
 from mmc_jax.media.images import check_image_array, read_image
 from mmc_jax.media.supports import ImageSource, PathLike, Supports, read_supports
 from mmc_jax.media.video import Video
-from mmc_jax.models.hypercorrelation import Support
-from mmc_jax.tasks.fewshot_predictor import FewShotPredictor, Logits
+from mmc_jax.tasks.fewshot_predictor import EncodedSupport, FewShotPredictor, Logits
 from mmc_jax.tasks.voting import VOTING_RULES, compute_mean_margin, vote
 from mmc_jax.weights.model_directory import load_model
 
@@ -53,7 +52,7 @@ class Segmenter:
         frames = _iterate_frames(video)
         return self._predict_masks(frames, self._encode_supports(supports), voting)
 
-    def _encode_supports(self, supports: Supports) -> dict[int, list[Support]]:
+    def _encode_supports(self, supports: Supports) -> dict[int, list[EncodedSupport]]:
         preprocessing = self._predictor.preprocessing
         # All files are validated before the first compilation.
         canvases = [
@@ -72,7 +71,7 @@ class Segmenter:
                 f"{MAX_SUPPORT_OBJECT_PAIRS}. Use fewer supports or objects."
             )
 
-        supports_by_id: dict[int, list[Support]] = {}
+        supports_by_id: dict[int, list[EncodedSupport]] = {}
         for name, canvas, ids, object_ids in canvases:
             encoded = self._predictor.encode_support(canvas, [ids == i for i in object_ids])
             for object_id, support in zip(object_ids, encoded, strict=True):
@@ -87,7 +86,10 @@ class Segmenter:
         return dict(sorted(supports_by_id.items()))
 
     def _predict_masks(
-        self, frames: Iterable[np.ndarray], supports_by_id: dict[int, list[Support]], voting: str
+        self,
+        frames: Iterable[np.ndarray],
+        supports_by_id: dict[int, list[EncodedSupport]],
+        voting: str,
     ) -> Iterator[np.ndarray]:
         resize_image = self._predictor.preprocessing.resize_image
         canvases = ((resize_image(frame), frame.shape[:2]) for frame in frames)

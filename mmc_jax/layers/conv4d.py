@@ -3,12 +3,16 @@
 import math
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from einops import rearrange
 from flax import nnx
 from jaxtyping import Array, Float
 
 from mmc_jax.layers.linear import create_conv, einsum
+from mmc_jax.layers.resize import Size
+from mmc_jax.layers.support_window import SupportWindow
 
 type Correlation = Float[Array, "b hq wq hs ws c"]
 
@@ -69,6 +73,15 @@ class CenterPivotConv4d(nnx.Module):
     def add_query_term(self, terms: SupportTerms) -> Correlation:
         query_term = self.query_conv(rearrange(terms.pivots, "b hq wq hs ws c -> b hs ws hq wq c"))
         return terms.convolved + rearrange(query_term, "b hs ws hq wq c -> b hq wq hs ws c")
+
+    def expand_window(self, y: Correlation, window: SupportWindow, grid_size: Size) -> Correlation:
+        """Turns the output for `window` into that for a grid that is zero elsewhere."""
+        assert self.query_conv.bias is not None and self.support_conv.bias is not None
+        output_size = [math.ceil(length / self.support_stride) for length in grid_size]
+        biases = self.query_conv.bias[...] + self.support_conv.bias[...]
+        full = jnp.broadcast_to(biases, (*y.shape[:3], *output_size, len(biases)))
+        top, left = jnp.asarray(window.start) // self.support_stride
+        return jax.lax.dynamic_update_slice(full, y, (0, 0, 0, top, left, 0))
 
     def _create_kernel_selector(self, length: int) -> np.ndarray:
         """Element `[i, o, k]` is 1 if output `o` reads input `i` through kernel index `k`."""

@@ -28,7 +28,7 @@ type Pyramid = list[Level]  # Coarsest level first.
 
 
 class Support(NamedTuple):
-    """A support image's features, which its objects share, and one object's mask per level."""
+    """A support image's features, and its mask resized to each level."""
 
     features: Pyramid
     masks: list[Float[Array, "b h w"]]

@@ -8,10 +8,11 @@ from einops import rearrange, reduce
 from flax import nnx
 from jaxtyping import Array, Float
 
-from mmc_jax.layers.conv4d import CenterPivotConv4d, Correlation, SupportTerms
+from mmc_jax.layers.conv4d import CenterPivotConv4d, Correlation
 from mmc_jax.layers.normalization import GroupNorm
 from mmc_jax.layers.resize import resize
-from mmc_jax.models.hypercorrelation import Pyramid, Support, map_correlation
+from mmc_jax.layers.support_window import SupportWindow
+from mmc_jax.models.hypercorrelation import Level, get_grid_size, map_correlation
 
 GROUP_COUNT = 4
 # One row per level, coarsest first.
@@ -31,6 +32,26 @@ def average_support_axes(x: Correlation) -> Float[Array, "b hq wq c"]:
     return reduce(x, "b hq wq hs ws c -> b hq wq c", "mean")
 
 
+def convolve_correlation(
+    conv: CenterPivotConv4d,
+    query: Level,
+    support: Level,
+    mask: Float[Array, "b hs ws"],
+    window: SupportWindow | None = None,
+) -> Correlation:
+    """Applies a level's first convolution to its correlation, merging the batch and time axes.
+
+    `query` is `(b, t, ...)` and `support` `(b, ...)`. A `window` from `find_window` gives the same
+    result with less work. Training passes none, because its shapes must not depend on the data.
+    """
+    grid_size = get_grid_size(support)
+    if window is not None:
+        support, mask = jax.tree.map(window.crop, (support, mask))
+    terms = map_correlation(conv.convolve_support, query, support, mask)
+    y = conv.add_query_term(jax.tree.map(lambda x: rearrange(x, "b t ... -> (b t) ..."), terms))
+    return y if window is None else conv.expand_window(y, window, grid_size)
+
+
 class SqueezeBlock(nnx.Module):
     """Three rounds of 4D convolution, group normalisation and ReLU."""
 
@@ -47,11 +68,11 @@ class SqueezeBlock(nnx.Module):
         self.norms = nnx.List(GroupNorm(width, GROUP_COUNT) for width in channels[1:])
 
     def __call__(self, x: Correlation) -> Correlation:
-        return self.continue_from(self.convs[0].convolve_support(x))
+        return self.continue_from(self.convs[0](x))
 
-    def continue_from(self, first_terms: SupportTerms) -> Correlation:
-        """Runs the block, given the support terms of its first convolution."""
-        x = jax.nn.relu(self.norms[0](self.convs[0].add_query_term(first_terms)))
+    def continue_from(self, first_output: Correlation) -> Correlation:
+        """Runs the block, given the output of its first convolution."""
+        x = jax.nn.relu(self.norms[0](first_output))
         for index in range(1, len(self.convs)):
             x = jax.nn.relu(self.norms[index](self.convs[index](x)))
         return x
@@ -75,15 +96,13 @@ class SqueezeNetwork(nnx.Module):
         )
         self.mixers = nnx.List(SqueezeBlock(channels[-1:] * 4, rngs=rngs) for _ in range(2))
 
-    def __call__(self, query: Pyramid, support: Support) -> SqueezeOutput:
-        """Compares each clip of `query`, `(b, t, ...)`, with its `support`, `(b, ...)`."""
-        encoded = []
-        levels = zip(query, support.features, support.masks, strict=True)
-        for encoder, level in zip(self.encoders, levels, strict=True):
-            terms = map_correlation(encoder.convs[0].convolve_support, *level)
-            terms = jax.tree.map(lambda x: rearrange(x, "b t ... -> (b t) ..."), terms)
-            encoded.append(encoder.continue_from(terms))
+    def get_first_convs(self) -> list[CenterPivotConv4d]:
+        return [encoder.convs[0] for encoder in self.encoders]
 
+    def __call__(self, first_outputs: list[Correlation]) -> SqueezeOutput:
+        """Continues from each level's result of `convolve_correlation`."""
+        levels = zip(self.encoders, first_outputs, strict=True)
+        encoded = [encoder.continue_from(x) for encoder, x in levels]
         mixed = encoded[:1]
         for mixer, finer in zip(self.mixers, encoded[1:], strict=True):
             coarser = rearrange(mixed[-1], "b hq wq hs ws c -> b hq wq (hs ws c)")

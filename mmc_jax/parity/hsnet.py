@@ -11,12 +11,12 @@ from mmc_jax.errors import InputError
 from mmc_jax.layers.resize import create_aligned_matrices, resize_planes
 from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.fewshot import FewShotModel
-from mmc_jax.models.hypercorrelation import Pyramid, Support, correlate_level
-from mmc_jax.models.squeeze import average_support_axes
+from mmc_jax.models.hypercorrelation import Pyramid, correlate_level
+from mmc_jax.models.squeeze import SqueezeNetwork, average_support_axes
 from mmc_jax.parity.cases import Arrays, Case
 from mmc_jax.parity.operations import move_channels_first, move_channels_last
 from mmc_jax.tasks.fewshot import FewShotTask
-from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
+from mmc_jax.tasks.fewshot_predictor import EncodedSupport, FewShotPredictor
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.voting import vote
 from mmc_jax.training.step import compute_gradients, split_model
@@ -42,7 +42,7 @@ def run_forward(case: Case, stored: StoredModel | None) -> Arrays:
     for query, images, masks in zip(queries, support_images, support_masks, strict=True):
         supports = [predictor.encode_support(x, [m])[0] for x, m in zip(images, masks, strict=True)]
         [([logits], _)] = predictor.predict_logits([(query, None)], [supports])
-        outputs = _collect_intermediates(model, predictor.encode_canvas(query), supports[0])
+        outputs = _collect_intermediates(model, predictor, query, supports[0])
         outputs["decoder_logits"] = np.asarray(logits[0])[None]
         matrices = predictor.get_output_matrices(logits[0].shape[-2:], mask_size)
         stacked = jax.numpy.stack(logits)[None]
@@ -110,8 +110,12 @@ def _get_preprocessing(images: np.ndarray) -> Preprocessing:
     return Preprocessing(images.shape[1:3], "stretch", mean=(0.0,) * 3, std=(1 / 255,) * 3)
 
 
-def _collect_intermediates(model: FewShotModel, features: Pyramid, support: Support) -> Arrays:
-    correlations, squeezed, levels = _run_squeeze(model, features, support)
+def _collect_intermediates(
+    model: FewShotModel, predictor: FewShotPredictor, query: np.ndarray, support: EncodedSupport
+) -> Arrays:
+    features = predictor.encode_canvas(query)
+    correlations = _correlate_levels(features, support)
+    squeezed = _run_squeeze(model.squeeze, predictor.convolve_correlations(features, support))
     taps = [tap.values for level in reversed(features) for tap in level]
     outputs = {f"query_feat_{index}": tap for index, tap in enumerate(taps)}
     for prefix, values in (("corr", correlations), ("squeezed", squeezed.encoded)):
@@ -119,14 +123,16 @@ def _collect_intermediates(model: FewShotModel, features: Pyramid, support: Supp
     outputs |= {
         "mixed_43": squeezed.mixed[1],
         "mixed_432": squeezed.mixed[2],
-        "encoded": levels[-1],
+        "encoded": average_support_axes(squeezed.mixed[2]),
     }
     return {name: move_channels_first(x) for name, x in outputs.items()}
 
 
 @jax.jit
-def _run_squeeze(model: FewShotModel, features: Pyramid, support: Support) -> tuple:
+def _correlate_levels(features: Pyramid, support: EncodedSupport) -> list[jax.Array]:
     query = jax.tree.map(lambda x: x[None], features)
-    correlations = [correlate_level(*level)[0] for level in zip(query, *support, strict=True)]
-    squeezed = model.squeeze(query, support)
-    return correlations, squeezed, [average_support_axes(x) for x in squeezed.mixed]
+    levels = zip(query, support.features, support.masks, strict=True)
+    return [correlate_level(*level)[0] for level in levels]
+
+
+_run_squeeze = jax.jit(SqueezeNetwork.__call__)

@@ -3,23 +3,43 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import batched
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jaxtyping import Array, Float
 
+from mmc_jax.layers.conv4d import CenterPivotConv4d, Correlation
 from mmc_jax.layers.resize import Size
+from mmc_jax.layers.support_window import SupportWindow, find_window
 from mmc_jax.models.fewshot import FewShotModel
-from mmc_jax.models.hypercorrelation import Pyramid, Support, create_support, transpose_for_support
+from mmc_jax.models.hypercorrelation import (
+    Level,
+    Pyramid,
+    create_support,
+    transpose_for_support,
+)
+from mmc_jax.models.squeeze import convolve_correlation
 from mmc_jax.tasks.preprocessing import Preprocessing
 
 type Logits = Float[Array, "2 h w"]
 
 
+class EncodedSupport(NamedTuple):
+    """One object of one support image. Each field has one item per level."""
+
+    features: Pyramid
+    masks: list[Array]
+    windows: list[SupportWindow]
+
+
 class FewShotPredictor:
-    """Compiles one program per stage, whatever the number of frames, supports and objects."""
+    """Compiles one program per stage, whatever the number of frames, supports and objects.
+
+    Only each level's first convolution, a small program, is compiled per window shape.
+    """
 
     def __init__(self, model: FewShotModel, preprocessing: Preprocessing) -> None:
         model.check_image_size(preprocessing.image_size)
@@ -27,7 +47,11 @@ class FewShotPredictor:
         # HSNet treats frames independently, so it need not wait for a full clip.
         self.clip_length = 1 if model.decoder is None else model.architecture.clip_length
         self._encode = _compile_stage(partial(_encode, preprocessing), model)
-        self._compare = _compile_stage(_compare, model)
+        self._first_convs = model.squeeze.get_first_convs()
+        self._convolve_levels = [
+            _compile_stage(_convolve_correlation, c) for c in self._first_convs
+        ]
+        self._finish_comparison = _compile_stage(FewShotModel.finish_comparison, model)
         self._decode = _compile_stage(_decode, model)
         self.get_output_matrices = lru_cache(maxsize=8)(self._create_output_matrices)
 
@@ -37,13 +61,29 @@ class FewShotPredictor:
 
     def encode_support(
         self, canvas: np.ndarray, canvas_masks: Iterable[np.ndarray]
-    ) -> list[Support]:
+    ) -> list[EncodedSupport]:
         """Returns one support per mask. They share the image's features."""
-        features = _transpose_for_support(self.encode_canvas(canvas))
-        return [Support(features, _resize_mask(features, mask)) for mask in canvas_masks]
+        features, supports = _transpose_for_support(self.encode_canvas(canvas)), []
+        for canvas_mask in canvas_masks:
+            masks = _resize_mask(features, canvas_mask)
+            windows = [
+                find_window(np.asarray(mask)[0], conv.kernel_size, conv.support_stride)
+                for mask, conv in zip(masks, self._first_convs, strict=True)
+            ]
+            supports.append(EncodedSupport(features, masks, jax.device_put(windows)))
+        return supports
+
+    def convolve_correlations(
+        self, features: Pyramid, support: EncodedSupport
+    ) -> list[Correlation]:
+        """Returns each level's first convolution of one frame's correlation with `support`."""
+        levels = zip(self._convolve_levels, features, *support, strict=True)
+        return [convolve(*arguments) for convolve, *arguments in levels]
 
     def predict_logits[T](
-        self, frames: Iterable[tuple[np.ndarray, T]], support_sets: Sequence[Sequence[Support]]
+        self,
+        frames: Iterable[tuple[np.ndarray, T]],
+        support_sets: Sequence[Sequence[EncodedSupport]],
     ) -> Iterator[tuple[list[list[Logits]], T]]:
         """Yields each frame's logits, indexed by support set and shot.
 
@@ -53,7 +93,10 @@ class FewShotPredictor:
 
         def compare_frame(frame: tuple[np.ndarray, T]) -> tuple[list[list[Any]], T]:
             features = self.encode_canvas(frame[0])
-            levels = [[self._compare(features, s) for s in supports] for supports in support_sets]
+            levels = [
+                [self._finish_comparison(self.convolve_correlations(features, s)) for s in supports]
+                for supports in support_sets
+            ]
             return levels, frame[1]
 
         for clip in batched(map(compare_frame, frames), self.clip_length):
@@ -70,9 +113,9 @@ class FewShotPredictor:
         return jax.device_put(self.preprocessing.create_output_matrices(logit_size, frame_size))
 
 
-def _compile_stage(function: Callable[..., Any], model: FewShotModel) -> Callable[..., Any]:
-    """Binds `function` to `model`. Flattening a module on every call would cost milliseconds."""
-    weights, structure = jax.tree.flatten(model)
+def _compile_stage(function: Callable[..., Any], module: nnx.Module) -> Callable[..., Any]:
+    """Binds `function` to `module`. Flattening it on every call would cost milliseconds."""
+    weights, structure = jax.tree.flatten(module)
     compiled = jax.jit(lambda leaves, *args: function(jax.tree.unflatten(structure, leaves), *args))
     return partial(compiled, weights)
 
@@ -89,8 +132,8 @@ def _encode(preprocessing: Preprocessing, model: FewShotModel, canvas: Array) ->
     return model.encode(preprocessing.normalize(canvas[None]))
 
 
-def _compare(model: FewShotModel, features: Pyramid, support: Support) -> list[Array]:
-    return model.compare(jax.tree.map(lambda x: x[None], features), support)
+def _convolve_correlation(conv: CenterPivotConv4d, query: Level, *support: Any) -> Correlation:
+    return convolve_correlation(conv, jax.tree.map(lambda x: x[None], query), *support)
 
 
 def _decode(model: FewShotModel, frames: Sequence[list[Array]]) -> list[Logits]:

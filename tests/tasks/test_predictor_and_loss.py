@@ -53,6 +53,9 @@ def test_training_loss_is_cross_entropy_of_the_predictors_logits(model_and_predi
         "support_images": create_images(2, 3),
         "support_masks": rng.uniform(size=(2, 3, 48, 64)) > 0.9,
     }
+    # Small masks, one in a corner, make the predictor use windows. Training never does.
+    batch["support_masks"][0, 0] = create_disc((48, 64), (20, 30), 7)
+    batch["support_masks"][1, 2] = create_disc((48, 64), (44, 60), 9)
     losses = []
     for frames, truth, images, masks in zip(*batch.values(), strict=True):
         logits = ndimage.zoom(predict(predictor, frames, images, masks), (1, 1, 1, 2, 2), order=1)
