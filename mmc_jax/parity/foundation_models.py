@@ -60,7 +60,13 @@ def _track(model: Sam2, frames: np.ndarray, case: Case) -> list[Prediction]:
 
     object_count, height, width, _ = predictions[frame].entry.feature_map.shape
     map_dtype = case.settings.get("memory_dtype", "bfloat16")
-    memory = create_memory(object_count, (height, width), len(predictions), map_dtype=map_dtype)
+    memory = create_memory(
+        object_count,
+        (height, width),
+        len(predictions),
+        map_dtype=map_dtype,
+        frame_count=len(frames),
+    )
     for frame, prediction in predictions.items():
         memory = jax.jit(Memory.add_prompted_frame)(memory, prediction.entry, frame)
     direction = -1 if case.settings.get("reverse") else 1

@@ -46,6 +46,7 @@ class Memory(NamedTuple):
     prompt_pointers: Bank
     recent_maps: Bank
     recent_pointers: Bank
+    pointer_age_unit: Float[Array, ""]  # Pointer ages are encoded as multiples of this.
 
     def add_prompted_frame(self, entry: MemoryEntry, frame: ArrayLike) -> "Memory":
         return self._replace(
@@ -66,10 +67,13 @@ def create_memory(
     prompt_slots: int = 1,
     recent_slots: int = MAX_MAP_AGE,
     map_dtype: str = "bfloat16",
+    frame_count: int | None = None,
 ) -> Memory:
     """Returns an empty memory. Attention costs the same for empty and filled slots.
 
-    The reference implementation stores maps in bfloat16, whatever its other precision.
+    The reference implementation stores maps in bfloat16, whatever its other precision. It also
+    scales pointer ages to the length of a video with fewer than 16 frames; `frame_count` is None
+    for a stream of unknown length.
     """
     if prompt_slots < 1 or not 1 <= recent_slots <= MAX_MAP_AGE:
         raise InputError(
@@ -91,4 +95,9 @@ def create_memory(
         create_bank(prompt_slots, pointer),
         create_bank(recent_slots, feature_map),
         create_bank(MAX_POINTER_AGE, pointer),
+        jnp.float32(
+            MAX_POINTER_AGE
+            if frame_count is None
+            else min(max(frame_count - 1, 1), MAX_POINTER_AGE)
+        ),
     )

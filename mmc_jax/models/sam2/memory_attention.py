@@ -117,7 +117,7 @@ class MemoryAttention(nnx.Module):
 
         frequencies = 10000.0 ** -(np.arange(CHANNELS // 2) // 2 / (CHANNELS // 4))
         ages = jnp.concatenate([prompt_ages, recent_ages], axis=1)
-        angles = ages[..., None] / MAX_POINTER_AGE * frequencies
+        angles = ages[..., None] / memory.pointer_age_unit * frequencies
         codes = self.pointer_age_projection(jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], -1))
 
         pointers = jnp.concatenate([prompts.values, recent.values], axis=1)
