@@ -75,6 +75,9 @@ def _build_records(
     builder_class = GeneratedVideos if name == GENERATED else YoutubeVis
     builder = builder_class(annotations=annotations, metadata=metadata, data_dir=data_directory)
     # TFDS writes to a temporary directory and renames it, so a failure leaves no dataset.
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
+    # It also creates a download directory, although nothing is downloaded.
+    with tempfile.TemporaryDirectory() as download_directory:
+        download_config = tfds.download.DownloadConfig(try_download_gcs=False)
+        builder.download_and_prepare(
+            download_dir=download_directory, download_config=download_config
+        )

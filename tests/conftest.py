@@ -1,10 +1,9 @@
 import os
-import tempfile
 from pathlib import Path
 
 # JAX reads these on import. Tests share compiled programs, but not with the user's own cache.
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="mmc-test-cache-"))
+os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "xla")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 
