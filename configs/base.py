@@ -9,8 +9,10 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     config.dtype = "float32"
 
     config.model = model = ConfigDict()
-    model.variant = variant  # baseline (HSNet), query, stacked or multigrid.
-    model.backbone = "resnet50"  # resnet50, resnet101, vgg16 or resnet_tiny.
+    model.variant = variant  # baseline (HSNet), query, stacked, multigrid or matching.
+    model.backbone = (
+        "resnet50"  # resnet50, resnet101, vgg16, resnet_tiny; for matching, dinov2_SIZE.
+    )
     model.backbone_weights = "imagenet"  # imagenet, random, a file or a Hugging Face id.
     model.channels = (16, 64, 128)  # Of the squeeze layers; the last is also the decoder's.
     model.clip_length = 5  # Query frames per episode, and per clip at inference.
@@ -22,33 +24,49 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     model.dropout_rate = 0.1
     model.pixel_self_attention = False
 
+    # Recorded in the model directory, and used by `segment`. They do not affect training.
+    config.stages = stages = ConfigDict()
+    stages.refine = False
+    stages.track = False
+    stages.sam_size = "tiny"  # tiny, small, base-plus or large.
+
     config.data = data = ConfigDict()
-    data.name = "youtube_vis"  # youtube_vis or generated_videos.
+    data.name = "youtube_vis"  # youtube_vis, coco or generated_videos.
     data.data_dir = ""  # The --data_dir of `prepare`. Generated videos default to WORKDIR/data.
-    data.fold = 1
+    data.fold = config_dict.placeholder(int)
+    data.fold = 1  # None holds out no class.
+    data.holdout_modulus = 0  # Images whose id it divides are for evaluation only. 0 means none.
     data.image_size = (241, 425)  # Height, width.
     data.resize_mode = "letterbox"  # letterbox or stretch.
     data.max_rotation_degrees = 15.0
     data.flip_probability = 0.5
+    data.absent_probability = 0.0  # Of a training query that does not show the class.
 
     config.train = train = ConfigDict()
     train.init_from = "scratch"  # scratch or a model directory.
     train.batch_size = 4  # Global, across all devices.
     train.shots = 1
+    train.min_mask_share = 0.0  # Masks that cover less of their frame are left out.
     train.epochs = 50
     train.episodes_per_class = 100  # In one epoch.
     train.steps = config_dict.placeholder(int)  # Overrides the count derived from the epochs.
     train.learning_rate = 1e-3
+    train.schedule = "constant"  # constant or cosine.
     train.weight_decay = 1e-4
+    train.dice_weight = 0.0
+    train.feature_cache_gigabytes = 0.0  # For frozen features. It helps only without augmentation.
     train.log_every_steps = 20
     train.image_every_steps = 500
     train.checkpoint_every_steps = 200
 
     config.eval = evaluation = ConfigDict()
     evaluation.split = "test"  # test (the fold's unseen classes) or train.
-    evaluation.protocol = "danet"  # danet or original.
+    evaluation.protocol = "danet"  # danet, original, or segment for the model with its stages.
     evaluation.shots = 5
     evaluation.runs = 5  # Independent draws of the supports.
+    evaluation.episode_count = 0  # Class-balanced episodes per run. 0 makes every video a query.
+    evaluation.min_mask_share = 0.0
     evaluation.seed = 0
     evaluation.voting = "peak"  # peak or mean.
+    evaluation.quality = "default"  # fast, default or accurate, for the segment protocol.
     return config

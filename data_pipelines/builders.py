@@ -11,15 +11,15 @@ import numpy as np
 import tensorflow_datasets as tfds
 from PIL import ExifTags, Image
 
-from mmc_jax.data_pipelines.youtube_vis import AnnotatedVideo, Annotations
+from mmc_jax.data_pipelines.annotations import AnnotatedVideo, Annotations
 from mmc_jax.errors import InputError
 from mmc_jax.media.images import convert_to_rgb, format_size, open_image
 
 SPLIT = "train"
 
 
-class YoutubeVis(tfds.core.GeneratorBasedBuilder):
-    """Frames and class masks of a dataset in YouTube-VIS layout."""
+class FrameBuilder(tfds.core.GeneratorBasedBuilder):
+    """Frames and class masks. A subclass's name is its directory in the data directory."""
 
     VERSION = tfds.core.Version("1.0.0")
 
@@ -40,6 +40,7 @@ class YoutubeVis(tfds.core.GeneratorBasedBuilder):
             "width": np.int64,
             "image": tfds.features.Image(),  # The source's JPEG bytes, or else a PNG.
             "class_ids": tfds.features.Sequence(np.int64),
+            "unmasked_class_ids": tfds.features.Sequence(np.int64),
             "areas": tfds.features.Sequence(np.int64),
             "masks": tfds.features.Sequence(tfds.features.Image(shape=(None, None, 1))),
         }
@@ -54,24 +55,39 @@ class YoutubeVis(tfds.core.GeneratorBasedBuilder):
         return {SPLIT: self._generate_examples()}
 
     def _generate_examples(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        frames = (
+            (video_index, frame_index)
+            for video_index, video in enumerate(self._annotations.videos)
+            for frame_index in range(len(video.frame_paths))
+        )
         with ThreadPoolExecutor() as executor:
-            for video_index, video in enumerate(self._annotations.videos):
-                create = partial(_create_example, self._annotations, video)
-                examples = executor.map(create, range(len(video.frame_paths)), buffersize=16)
-                for frame_index, example in enumerate(examples):
-                    yield f"{video_index}/{frame_index}", example | {"video_index": video_index}
+            create = partial(_create_example, self._annotations)
+            for example in executor.map(create, frames, buffersize=16):
+                yield f"{example['video_index']}/{example['frame_index']}", example
 
 
-class GeneratedVideos(YoutubeVis):
-    """The quickstart's videos. The separate name keeps them apart from a real dataset."""
+class YoutubeVis(FrameBuilder):
+    """Videos in YouTube-VIS layout."""
 
 
-def _create_example(
-    annotations: Annotations, video: AnnotatedVideo, frame_index: int
-) -> dict[str, Any]:
+class Coco(FrameBuilder):
+    """Images in COCO layout."""
+
+
+class GeneratedVideos(FrameBuilder):
+    """The quickstart's videos."""
+
+
+BUILDERS = {"youtube_vis": YoutubeVis, "coco": Coco, "generated_videos": GeneratedVideos}
+
+
+def _create_example(annotations: Annotations, indices: tuple[int, int]) -> dict[str, Any]:
+    video_index, frame_index = indices
+    video = annotations.videos[video_index]
     path = video.frame_paths[frame_index]
     masks = annotations.decode_class_masks(video, frame_index)
     return {
+        "video_index": video_index,
         "video_name": video.name,
         "frame_index": frame_index,
         "frame_name": path.stem,
@@ -79,6 +95,7 @@ def _create_example(
         "width": video.size[1],
         "image": _read_encoded_frame(path, video, annotations.path),
         "class_ids": list(masks),
+        "unmasked_class_ids": list(video.unmasked_class_ids),
         "areas": [np.count_nonzero(mask) for mask in masks.values()],
         "masks": [_encode_png(mask.view(np.uint8)) for mask in masks.values()],
     }

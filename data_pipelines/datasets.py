@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from mmc_jax.data_pipelines import generated_videos
+from mmc_jax.data_pipelines import coco, generated_videos, youtube_vis
 from mmc_jax.data_pipelines.record_index import (
     INDEX_FILENAME,
     METADATA_FILENAME,
@@ -11,12 +11,12 @@ from mmc_jax.data_pipelines.record_index import (
     read_index,
     write_index,
 )
-from mmc_jax.data_pipelines.youtube_vis import find_annotation_file, read_annotations
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import compute_sha256, read_json
 
 GENERATED = "generated_videos"
-DATASET_NAMES = ("youtube_vis", GENERATED)
+# Each module has find_annotation_file and read_annotations.
+LAYOUTS = {"youtube_vis": youtube_vis, "coco": coco, GENERATED: youtube_vis}
 VERSION = "1.0.0"
 
 
@@ -24,7 +24,7 @@ def prepare_dataset(
     name: str, source: Path, data_directory: Path, annotation_path: Path | None = None
 ) -> RecordIndex:
     """Builds TFRecords and their index. An existing dataset is kept if its source is the same."""
-    annotation_path = annotation_path or find_annotation_file(source)
+    annotation_path = annotation_path or LAYOUTS[name].find_annotation_file(source)
     fingerprint = compute_sha256(annotation_path)
     directory = data_directory / name / VERSION
     if not directory.exists():
@@ -43,7 +43,7 @@ def prepare_dataset(
 
 def open_dataset(name: str, data_directory: Path) -> RecordIndex:
     """Opens a prepared dataset. Generated videos are prepared on first use."""
-    check_choice("data.name", name, DATASET_NAMES)
+    check_choice("data.name", name, LAYOUTS)
     directory = data_directory / name / VERSION
     if (directory / INDEX_FILENAME).exists():
         return read_index(directory)
@@ -64,16 +64,15 @@ def _build_records(
     # Only building needs TFDS, which takes seconds to import.
     import tensorflow_datasets as tfds
 
-    from mmc_jax.data_pipelines.builders import GeneratedVideos, YoutubeVis
+    from mmc_jax.data_pipelines.builders import BUILDERS
 
-    annotations = read_annotations(annotation_path, source)
+    annotations = LAYOUTS[name].read_annotations(annotation_path, source)
     metadata = {
-        "release": "generated videos" if name == GENERATED else annotations.identify_release(),
+        "release": "generated videos" if name == GENERATED else annotations.release,
         "fingerprint": fingerprint,
         "class_names": annotations.class_names,
     }
-    builder_class = GeneratedVideos if name == GENERATED else YoutubeVis
-    builder = builder_class(annotations=annotations, metadata=metadata, data_dir=data_directory)
+    builder = BUILDERS[name](annotations=annotations, metadata=metadata, data_dir=data_directory)
     # TFDS writes to a temporary directory and renames it, so a failure leaves no dataset.
     # It also creates a download directory, although nothing is downloaded.
     with tempfile.TemporaryDirectory() as download_directory:

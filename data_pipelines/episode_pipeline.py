@@ -58,7 +58,8 @@ def read_batches(
     def load_frame(plan: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         image, mask = decode_frame(read_record(plan["path"], plan["offset"]), plan["class_id"])
         image, mask = resize_to_canvas(image, mask, plan["box"], preprocessing)
-        image, mask = rotate_and_flip(image, mask, plan["degrees"], plan["flip"])
+        if sampler.max_rotation_degrees or sampler.flip_probability:
+            image, mask = rotate_and_flip(image, mask, plan["degrees"], plan["flip"])
         return tf.saturate_cast(tf.round(image), tf.uint8), mask[..., 0]
 
     dataset = (

@@ -16,7 +16,14 @@ FORMAT_VERSION = 1
 INDEX_FILENAME = "index.npz"
 METADATA_FILENAME = "metadata.json"  # TFDS writes the builder's metadata here.
 RECORD_OVERHEAD_BYTES = 16  # The length field and two checksums.
-_CATALOG_ARRAYS = ("video_names", "video_sizes", "frame_videos", "frame_names", "annotations")
+_CATALOG_ARRAYS = (
+    "video_names",
+    "video_sizes",
+    "frame_videos",
+    "frame_names",
+    "annotations",
+    "unmasked_classes",
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ def write_index(directory: Path) -> None:
     """Scans the finished shards in `directory`. TFDS shuffles records, so each has its own ids."""
     shard_paths = sorted(directory.glob("*.tfrecord-*"))
     frames, videos = [], {}
+    unmasked: set[tuple[int, int]] = set()
     for shard, path in enumerate(shard_paths):
         offset = 0
         for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
@@ -44,6 +52,7 @@ def write_index(directory: Path) -> None:
             )
             video = numbers["video_index"][0]
             videos[video] = video_name, numbers["height"] + numbers["width"]
+            unmasked.update((video, i) for i in numbers.get("unmasked_class_ids", []))
             masks = list(zip(numbers.get("class_ids", []), numbers.get("areas", []), strict=True))
             frames.append((video, numbers["frame_index"][0], frame_name, shard, offset, masks))
             offset += len(record) + RECORD_OVERHEAD_BYTES
@@ -63,6 +72,7 @@ def write_index(directory: Path) -> None:
             frame_names=frame_names,
             video_names=video_names,
             video_sizes=video_sizes,
+            unmasked_classes=np.array(sorted(unmasked), np.int64).reshape(-1, 2),
             annotations=[(i, *mask) for i, masks in enumerate(frame_masks) for mask in masks],
         )
 
@@ -87,6 +97,6 @@ def read_index(directory: Path) -> RecordIndex:
         metadata["release"],
         metadata["fingerprint"],
         {int(class_id): name for class_id, name in metadata["class_names"].items()},
-        **{name: arrays[name] for name in _CATALOG_ARRAYS},
+        **{name: arrays[name] for name in _CATALOG_ARRAYS if name in arrays},
     )
     return RecordIndex(catalog, shard_paths, arrays["frame_shards"], arrays["frame_offsets"])

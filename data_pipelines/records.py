@@ -27,8 +27,12 @@ def decode_frame(record: tf.Tensor, class_id: tf.Tensor) -> tuple[tf.Tensor, tf.
     example = tf.io.parse_single_example(record, _FEATURES)
     # The op also decodes PNG. Its accurate transform gives the pixels that Pillow gives `segment`.
     image = tf.io.decode_jpeg(example["image"], channels=3, dct_method="INTEGER_ACCURATE")
-    mask = tf.boolean_mask(example["masks"], example["class_ids"] == class_id)[0]
-    return image, tf.io.decode_png(mask, channels=1)
+    masks = tf.boolean_mask(example["masks"], example["class_ids"] == class_id)
+    return image, tf.cond(
+        tf.size(masks) > 0,
+        lambda: tf.io.decode_png(masks[0], channels=1),
+        lambda: tf.zeros_like(image[..., :1]),
+    )
 
 
 def create_damage_error(index: RecordIndex, error: Exception) -> InputError:

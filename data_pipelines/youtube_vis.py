@@ -1,15 +1,18 @@
 """Reading YouTube-VIS 2019 and 2021 as distributed: frames and one JSON file."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
+from mmc_jax.data_pipelines.annotations import (
+    AnnotatedVideo,
+    Annotations,
+    find_first_file,
+    parse_file_name,
+    read_annotation_json,
+)
 from mmc_jax.errors import InputError, format_names
-from mmc_jax.files import read_json, report_malformed_file
-from mmc_jax.media.run_length import decode_run_lengths
+from mmc_jax.files import report_malformed_file
 
 ANNOTATION_NAMES = ("train.json", "instances.json", "instances_train_sub.json")
 CLASSES_2019 = (
@@ -23,68 +26,28 @@ _NO_MASKS_REMEDY = (
 )
 
 
-class AnnotatedVideo(NamedTuple):
-    name: str
-    size: tuple[int, int]
-    frame_paths: list[Path]
-    # Per instance, the class id and one run-length mask or None for each frame.
-    instances: list[tuple[int, list[dict[str, Any] | None]]]
-
-
-@dataclass(frozen=True)
-class Annotations:
-    path: Path
-    class_names: dict[int, str]
-    videos: list[AnnotatedVideo]
-
-    def identify_release(self) -> str:
-        names = [self.class_names.get(class_id) for class_id in range(1, 41)]
-        if len(self.class_names) == 40:
-            if names == CLASSES_2019.split():
-                return "YouTube-VIS 2019"
-            if names[0] == "airplane":
-                return "YouTube-VIS 2021"
-        return "a custom dataset in YouTube-VIS layout"
-
-    def decode_class_masks(self, video: AnnotatedVideo, frame_index: int) -> dict[int, np.ndarray]:
-        """Returns the union of each class's instances in one frame."""
-        masks: dict[int, np.ndarray] = {}
-        for class_id, segmentations in video.instances:
-            if (segmentation := segmentations[frame_index]) is None:
-                continue
-            try:
-                mask = _decode_segmentation(segmentation, video.size)
-            except ValueError as error:
-                raise InputError(
-                    f"{self.path} has an invalid mask for video {video.name}, frame "
-                    f"{video.frame_paths[frame_index].name}: {error}. Correct it, or download the "
-                    "file again."
-                ) from error
-            masks[class_id] = masks[class_id] | mask if class_id in masks else mask
-        return masks
+def identify_release(class_names: dict[int, str]) -> str:
+    names = [class_names.get(class_id) for class_id in range(1, 41)]
+    if len(class_names) == 40:
+        if names == CLASSES_2019.split():
+            return "YouTube-VIS 2019"
+        if names[0] == "airplane":
+            return "YouTube-VIS 2021"
+    return "a custom dataset in YouTube-VIS layout"
 
 
 def find_annotation_file(source: Path) -> Path:
-    if not source.is_dir():
-        raise InputError(f"--source {source} is not a directory. Pass the extracted dataset.")
     directories = [source, source / "train", source / "annotations"]
     if source.resolve().name == "train":
         directories.append(source.resolve().parent)
     candidates = [directory / name for directory in directories for name in ANNOTATION_NAMES]
-    for path in candidates:
-        if path.is_file():
-            return path
     has_unscored_split = any(source.glob("valid*")) or any(source.glob("test*"))
-    raise InputError(
-        "\n  ".join(["Found no annotation file. These paths were tried:", *map(str, candidates)])
-        + "\nPass the file as --annotations."
-        + (f" {_NO_MASKS_REMEDY}" if has_unscored_split else "")
-    )
+    return find_first_file(source, candidates, _NO_MASKS_REMEDY if has_unscored_split else "")
 
 
 def read_annotations(path: Path, source: Path) -> Annotations:
     """Validates the file's structure and checks that every frame exists under `source`."""
-    content = read_json(path, object_hook=_compact_run_lengths)
+    content = read_annotation_json(path)
     with report_malformed_file(path, "YouTube-VIS videos, annotations and categories"):
         entries = content["videos"]
         if not any(
@@ -103,24 +66,7 @@ def read_annotations(path: Path, source: Path) -> Annotations:
             for entry in sorted(entries, key=lambda entry: entry["id"])
         ]
     _check_videos(videos, len(frame_counts), path)
-    return Annotations(path, class_names, videos)
-
-
-def _compact_run_lengths(entry: dict[str, Any]) -> dict[str, Any]:
-    """As Python integers, the run lengths of the whole dataset would take several gigabytes."""
-    if isinstance(entry.get("counts"), list):
-        counts = np.array(entry["counts"])
-        compact = counts.astype(np.int32)
-        entry["counts"] = compact if np.array_equal(compact, counts) else counts
-    return entry
-
-
-def _decode_segmentation(segmentation: Any, size: tuple[int, int]) -> np.ndarray:
-    if not isinstance(segmentation, dict) or not {"counts", "size"} <= segmentation.keys():
-        raise ValueError("it is not a run-length encoding with counts and size")
-    if segmentation["size"] != list(size):
-        raise ValueError(f"its size is {segmentation['size']}, but the video's is {list(size)}")
-    return decode_run_lengths(segmentation["counts"], size)
+    return Annotations(path, identify_release(class_names), class_names, videos)
 
 
 def _find_frame_directory(source: Path) -> Path:
@@ -153,13 +99,9 @@ def _check_instance(
 def _parse_video(
     entry: dict[str, Any], frame_directory: Path, instances: list[Any], path: Path
 ) -> AnnotatedVideo:
-    names = [PurePosixPath(name.replace("\\", "/")) for name in entry["file_names"]]
-    # Video and frame names become the paths of saved predictions.
-    if not names or any(name.is_absolute() or ".." in name.parts for name in names):
-        raise InputError(
-            f"Video {entry['id']} in {path} has no file_names, or one outside JPEGImages. Use "
-            "relative names such as video/00000.jpg."
-        )
+    names = [parse_file_name(name, path) for name in entry["file_names"]]
+    if not names:
+        raise InputError(f"Video {entry['id']} in {path} has no file_names. Remove it.")
     name = str(names[0].parent) if names[0].parent.name else f"video_{int(entry['id'])}"
     size = int(entry["height"]), int(entry["width"])
     return AnnotatedVideo(name, size, [frame_directory / name for name in names], instances)
@@ -173,9 +115,4 @@ def _check_videos(videos: list[AnnotatedVideo], id_count: int, path: Path) -> No
         raise InputError(
             f"{path} repeats {format_names(duplicates) or 'a video id'}. Give each video its own "
             "id and directory, and each frame its own stem."
-        )
-    if missing := [frame for video in videos for frame in video.frame_paths if not frame.is_file()]:
-        raise InputError(
-            f"{len(missing)} frames listed in {path} are missing: {format_names(missing, 3)}. "
-            "Extract the whole archive of training frames."
         )

@@ -14,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 UV_ENVIRONMENT = ROOT / ".uv"
+DEMO_DIRECTORY = Path("runs", "demo")
+JOB_EXTRAS = {"demo": ["demo"], "quickstart": [], "setup": [], "test": ["dev"]}
 QUICKSTART_WORKDIR = Path("runs", "quickstart")
 
 
@@ -40,6 +42,13 @@ def install_project(extras: list[str]) -> None:
     run_command(uv, "pip", "install", "-q", "--python", python, "--editable", requirement)
 
 
+def run_demo() -> None:
+    python, mmc = get_executable(ENVIRONMENT, "python"), get_executable(ENVIRONMENT, "mmc")
+    run_command(python, "scripts/write_demo_inputs.py", DEMO_DIRECTORY)
+    inputs = [DEMO_DIRECTORY / "clip.mp4", "--support", DEMO_DIRECTORY / "support"]
+    run_command(mmc, "segment", *inputs, "--output", DEMO_DIRECTORY / "output", "--overwrite")
+
+
 def run_quickstart() -> None:
     python, mmc = get_executable(ENVIRONMENT, "python"), get_executable(ENVIRONMENT, "mmc")
     example, output = QUICKSTART_WORKDIR / "example", QUICKSTART_WORKDIR / "output"
@@ -53,7 +62,7 @@ def run_quickstart() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=("setup", "quickstart", "test"))
+    parser.add_argument("job", choices=JOB_EXTRAS)
     parser.add_argument(
         "--extra",
         action="append",
@@ -62,8 +71,10 @@ def main() -> None:
         help="also install this optional dependency group; may repeat",
     )
     arguments = parser.parse_args()
-    install_project(arguments.extra + (["dev"] if arguments.job == "test" else []))
-    if arguments.job == "quickstart":
+    install_project(arguments.extra + JOB_EXTRAS[arguments.job])
+    if arguments.job == "demo":
+        run_demo()
+    elif arguments.job == "quickstart":
         run_quickstart()
     elif arguments.job == "test":
         run_command(get_executable(ENVIRONMENT, "python"), "-m", "pytest", "--numprocesses=2")

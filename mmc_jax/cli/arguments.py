@@ -74,17 +74,34 @@ def _create_parser() -> argparse.ArgumentParser:
         "segment",
         "segment",
         "segment what the support masks show",
-        "clip.mp4 --support examples --model runs/fold1/model --output result",
+        "clip.mp4 --support examples --output result",
     )
     add_path(command, "video", "a video file, a directory of frames or an image", metavar="VIDEO")
     add_path(command, "--support", "holds images/ and masks/", required=True, metavar="DIR")
     add_path(command, "--output", "receives masks/ and overlay.mp4", required=True, metavar="OUT")
-    command.add_argument("--model", default="pretrained", help="a model directory")
     command.add_argument(
-        "--voting",
-        choices=("peak", "mean"),
-        default="peak",
-        help="how the supports' predictions are combined (default: peak)",
+        "--model", default="pretrained", help="a model directory (default: pretrained)"
+    )
+    command.add_argument(
+        "--quality",
+        choices=("fast", "default", "accurate"),
+        default="default",
+        help="of refinement and tracking",
+    )
+    command.add_argument(
+        "--support_source",
+        choices=("auto", "own", "other"),
+        default="auto",
+        help="own: follow the masked objects of this video's frames; other: find their class",
+    )
+    for name, verb in (("--refine", "sharpen"), ("--track", "track")):
+        command.add_argument(
+            name,
+            action=argparse.BooleanOptionalAction,
+            help=f"{verb} the masks with SAM 2.1 (default: the model's setting)",
+        )
+    command.add_argument(
+        "--voting", choices=("peak", "mean"), help="how supports are combined without SAM 2.1"
     )
     add_overwrite(command)
 
@@ -94,7 +111,7 @@ def _create_parser() -> argparse.ArgumentParser:
         "build TFRecords from a dataset as it is distributed",
         "youtube_vis --source ~/youtube_vis_2019 --data_dir data",
     )
-    command.add_argument("dataset", choices=("youtube_vis",), help="the 2019 or 2021 release")
+    command.add_argument("dataset", choices=("youtube_vis", "coco"), help="the layout")
     add_path(command, "--source", "the extracted dataset", required=True, metavar="DIR")
     add_path(command, "--data_dir", "receives the TFRecords", required=True, metavar="DIR")
     add_path(command, "--annotations", "the JSON file, if it has an unusual name", metavar="FILE")

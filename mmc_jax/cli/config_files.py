@@ -13,6 +13,7 @@ from mmc_jax import configs
 from mmc_jax.errors import InputError, check_choice, check_minimum
 
 BUILT_IN_DIRECTORY = Path(configs.__file__).parent
+OPTIONAL_KEYS = ("data.fold", "train.steps")
 
 
 def load_config(argument: str, overrides: Mapping[str, str]) -> ConfigDict:
@@ -69,6 +70,8 @@ def _find_config_file(name: str) -> Path:
 
 
 def _parse_value(key: str, text: str, expected_type: type) -> Any:
+    if key in OPTIONAL_KEYS and text == "None":
+        return None
     if expected_type is str:
         return text
     try:

@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
         )
     else:
         config = load_config(arguments.config, arguments.overrides)
-        check_choice("data.fold", config.data.fold, FOLDS)
+        check_choice("data.fold", config.data.fold, (*FOLDS, None))
         model = import_checkpoint(
             source,
             experiment.get_architecture(config),

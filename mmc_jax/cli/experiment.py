@@ -38,11 +38,12 @@ def check_model_settings(config: ConfigDict, model: StoredModel, *, fine_tuning:
     architecture, preprocessing = model.config.architecture, model.config.preprocessing
     stored = {f"model.{key}": value for key, value in dataclasses.asdict(architecture).items()}
     del stored["model.dropout_rate"]
-    if fine_tuning or architecture.variant == "baseline":
+    if fine_tuning or not architecture.has_clip_decoder:
         del stored["model.clip_length"]
     if not fine_tuning:
         stored["data.image_size"] = preprocessing.image_size
         stored["data.resize_mode"] = preprocessing.resize_mode
+    if not fine_tuning and model.config.training.fold is not None:
         stored["data.fold"] = model.config.training.fold
     differences = [
         f"{key} is {config[key]!r}, but the model has {value!r}"

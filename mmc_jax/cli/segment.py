@@ -21,13 +21,10 @@ def run(arguments: Namespace) -> None:
     if not arguments.overwrite:
         check_outputs_absent(output_directory, OUTPUT_NAMES)
     video = Video(arguments.video)
-    frame_count = write_segmentation(
-        Segmenter.from_pretrained(arguments.model),
-        video,
-        arguments.support,
-        output_directory,
-        voting=arguments.voting,
-        overwrite=arguments.overwrite,
-    )
+    names = ("quality", "support_source", "refine", "track", "voting")
+    options = {name: getattr(arguments, name) for name in names}
+    segmenter = Segmenter.from_pretrained(arguments.model)
+    masks = segmenter.segment_video(video.path, arguments.support, show_progress=True, **options)
+    frame_count = write_segmentation(video, masks, output_directory, overwrite=arguments.overwrite)
     mask_directory, overlay_path = (output_directory / name for name in OUTPUT_NAMES)
     print(f"Wrote {frame_count} masks to {mask_directory}, and {overlay_path}.")

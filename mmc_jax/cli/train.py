@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import optax
 from ml_collections import ConfigDict
 
 from mmc_jax.cli import experiment
@@ -18,14 +17,19 @@ from mmc_jax.errors import check_minimum, format_names
 from mmc_jax.tasks.catalog import Catalog, ClassSplit
 from mmc_jax.tasks.episodes import EpisodeSampler
 from mmc_jax.tasks.fewshot import FewShotTask
+from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
+from mmc_jax.tasks.task import BatchReader
+from mmc_jax.training.feature_cache import FeatureCache
 from mmc_jax.training.initialization import create_initial_tensors
 from mmc_jax.training.loop import Schedule, train
+from mmc_jax.training.optimizer import create_optimizer
 from mmc_jax.training.step import create_mesh
 from mmc_jax.training.workdir import MODEL_DIRECTORY, lock_workdir, record_settings
 from mmc_jax.weights.backbone_weights import load_backbone
 from mmc_jax.weights.model_config import (
     CONFIG_FILENAME,
     ModelConfig,
+    Stages,
     TrainingRecord,
     read_model_config,
 )
@@ -40,6 +44,7 @@ from mmc_jax.weights.torch_layout import export_tensors, get_tensor_shapes
 # A resumed run may change settings with these prefixes. The two paths are compared by content.
 RESUMABLE_CHANGES = (
     "eval.",
+    "train.feature_cache_gigabytes",
     "train.steps",
     "train.epochs",
     "train.episodes_per_class",
@@ -55,15 +60,20 @@ def run(arguments: Namespace) -> None:
     config, workdir = load_config(arguments.config, arguments.overrides), arguments.workdir
     for key in ("batch_size", "shots", "epochs", "episodes_per_class"):
         check_minimum(f"train.{key}", config.train[key], 1)
-    for key in ("learning_rate", "weight_decay"):
+    for key in ("dice_weight", "feature_cache_gigabytes"):
         check_minimum(f"train.{key}", config.train[key], 0)
+    settings = config.train
     experiment.get_architecture(config)
-    task = FewShotTask(experiment.get_preprocessing(config))
+    task = FewShotTask(experiment.get_preprocessing(config), settings.dice_weight)
     mesh = create_mesh(config.train.batch_size)
     index = open_dataset(config.data.name, experiment.get_data_directory(config, workdir))
-    catalog = index.catalog
+    catalog = index.catalog.split_images(config.data.holdout_modulus, "train")
+    catalog = catalog.drop_small_masks(settings.min_mask_share)
     classes = catalog.split_classes(config.data.fold, "train")
     schedule = _get_schedule(config, len(classes.class_ids))
+    optimizer = create_optimizer(
+        settings.learning_rate, settings.weight_decay, settings.schedule, schedule.steps
+    )
     sampler = EpisodeSampler(
         catalog,
         classes.class_ids,
@@ -72,6 +82,7 @@ def run(arguments: Namespace) -> None:
         config.data.max_rotation_degrees,
         config.data.flip_probability,
         config.seed,
+        config.data.absent_probability,
     )
     start = _create_starting_model(config, _describe_training(config, catalog, classes, schedule))
 
@@ -82,18 +93,14 @@ def run(arguments: Namespace) -> None:
             print(f"Training is finished: {model_directory} holds step {schedule.steps}.")
             return
         _print_classes(catalog, classes, config.train.shots)
-        params = train(
-            task,
-            start.build_model(),
-            optax.adamw(config.train.learning_rate, weight_decay=config.train.weight_decay),
-            partial(
-                read_batches, index, sampler, task.preprocessing, range(config.train.batch_size)
-            ),
-            schedule,
-            mesh,
-            config.seed,
-            workdir,
+        model = start.build_model()
+        read: BatchReader = partial(
+            read_batches, index, sampler, task.preprocessing, range(settings.batch_size)
         )
+        if settings.feature_cache_gigabytes:
+            encode = FewShotPredictor(model, task.preprocessing).encode_canvas
+            read = FeatureCache(encode, int(settings.feature_cache_gigabytes * 1e9)).wrap(read)
+        params = train(task, model, optimizer, read, schedule, mesh, config.seed, workdir)
         trained = dataclasses.replace(start, tensors=start.tensors | export_tensors(params))
         save_model(model_directory, trained, overwrite=True)
     print(f"Wrote {model_directory}.")
@@ -127,6 +134,7 @@ def _create_starting_model(config: ConfigDict, training: TrainingRecord) -> Stor
     preprocessing = experiment.get_preprocessing(config)
     abstract_model = create_abstract_model(architecture)
     abstract_model.check_image_size(preprocessing.image_size)
+    stages = Stages(**config.stages)
     if config.train.init_from == "scratch":
         shapes = get_tensor_shapes(abstract_model)
         tensors, origin = load_backbone(
@@ -139,18 +147,21 @@ def _create_starting_model(config: ConfigDict, training: TrainingRecord) -> Stor
         tensors, origin = parent.tensors, parent.config.backbone_weights
         square_upsampling = parent.config.architecture.square_upsampling
         architecture = dataclasses.replace(architecture, square_upsampling=square_upsampling)
+        if stages == Stages():  # A fine-tuned model inherits stages that the config does not set.
+            stages = parent.config.stages
         seen_classes = [*(parent.config.training.classes or []), *(training.classes or [])]
         training = dataclasses.replace(training, classes=list(dict.fromkeys(seen_classes)))
-    model_config = ModelConfig(architecture, preprocessing, origin, training)
+    model_config = ModelConfig(architecture, preprocessing, origin, training, stages)
     return StoredModel(model_config, tensors, config.train.init_from)
 
 
 def _get_run_settings(config: ConfigDict, catalog: Catalog, start: StoredModel) -> dict[str, Any]:
     settings = flatten_config(config)
     origin = start.config.backbone_weights
-    return {
-        key: value for key, value in settings.items() if not key.startswith(RESUMABLE_CHANGES)
-    } | {
+    fixed = {key: value for key, value in settings.items() if not key.startswith(RESUMABLE_CHANGES)}
+    if config.train.schedule != "constant":  # The learning rate then depends on the run's length.
+        fixed["train.steps"] = start.config.training.steps
+    return fixed | {
         "data.data_dir (annotation SHA-256)": catalog.fingerprint,
         "model.backbone_weights (SHA-256)": origin.sha256 or origin.name,
     }

@@ -19,8 +19,9 @@ from mmc_jax.evaluation.metrics import (
 from mmc_jax.layers.resize import create_aligned_matrices
 from mmc_jax.media.masks import write_mask
 from mmc_jax.tasks.catalog import Catalog
+from mmc_jax.tasks.comparators import EncodedSupport
 from mmc_jax.tasks.episodes import EvaluationEpisode
-from mmc_jax.tasks.fewshot_predictor import EncodedSupport, FewShotPredictor
+from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.tasks.voting import VOTING_RULES, vote
 
 # Takes a frame id and a class id, and returns the uint8 RGB frame and the class's boolean mask.
@@ -97,7 +98,10 @@ class FewShotEvaluator:
                 prediction = np.asarray(vote(logits, *matrices, self.voting))
                 totals[episode.run, episode.class_id].add_frame(truth, prediction)
                 consistency.add_frame(truth, prediction)
-                self._save_prediction(episode, frame, prediction)
+                if self.prediction_directory:
+                    save_prediction(
+                        self.prediction_directory, self.catalog, episode, frame, prediction
+                    )
             report_frame()
         for episode, consistency in zip(episodes, consistencies, strict=True):
             totals[episode.run, episode.class_id].add_video(consistency)
@@ -112,13 +116,14 @@ class FewShotEvaluator:
                 truth = preprocessing.resize_mask(truth, erode=True)
             yield preprocessing.resize_image(image), (frame, truth)
 
-    def _save_prediction(self, episode: EvaluationEpisode, frame: int, mask: np.ndarray) -> None:
-        if self.prediction_directory is None:
-            return
-        video_name = self.catalog.video_names[self.catalog.frame_videos[frame]]
-        directory = self.prediction_directory / f"run_{episode.run}/class_{episode.class_id}"
-        (directory / video_name).mkdir(parents=True, exist_ok=True)
-        write_mask(directory / video_name / f"{self.catalog.frame_names[frame]}.png", mask)
+
+def save_prediction(
+    root: Path, catalog: Catalog, episode: EvaluationEpisode, frame: int, mask: np.ndarray
+) -> None:
+    video_name = catalog.video_names[catalog.frame_videos[frame]]
+    directory = root / f"run_{episode.run}" / f"class_{episode.class_id}" / video_name
+    directory.mkdir(parents=True, exist_ok=True)
+    write_mask(directory / f"{catalog.frame_names[frame]}.png", mask)
 
 
 def _group_episodes(episodes: list[EvaluationEpisode]) -> Iterator[list[EvaluationEpisode]]:

@@ -46,6 +46,8 @@ def list_differences(result: Result) -> list[str]:
         ("the protocol", evaluation["protocol"], "danet"),
         ("the shot count", evaluation["shots"], 5),
         ("the voting rule", evaluation["voting"], "peak"),
+        ("the minimum mask share", evaluation.get("min_mask_share", 0), 0),
+        ("the episode count", evaluation.get("episode_count") or "every video", "every video"),
         ("the input size", "x".join(map(str, model["preprocessing"]["image_size"])), IMAGE_SIZE),
         ("the resize mode", model["preprocessing"]["resize_mode"], "letterbox"),
         ("the backbone", model["architecture"]["backbone"], "resnet50"),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from mmc_jax.evaluation.published import PUBLISHED_SCORES, list_differences
-from mmc_jax.evaluation.results import Result
+from mmc_jax.evaluation.results import VIDEO_EPISODES_TASK, Result
 from mmc_jax.evaluation.tables import escape_text, format_score, format_table
 
 METRIC_LABELS = {
@@ -18,7 +18,31 @@ METRIC_LABELS = {
 FOLD_LABELS = ("Fold 1", "Fold 2", "Fold 3", "Fold 4")
 
 
-def format_class_table(result: Result) -> str:
+def format_result(name: str, result: Result) -> str:
+    """Returns what `eval` prints."""
+    if result["task"] == VIDEO_EPISODES_TASK:
+        return _format_protocol_table({name: result})
+    return f"{_format_class_table(result)}\n\n{_describe_conditions(name, result)}"
+
+
+def _format_protocol_table(results: dict[str, Result]) -> str:
+    rows = [
+        [
+            name,
+            result["evaluation"]["quality"],
+            protocol,
+            scores["episode_count"],
+            *(format_score(scores[metric]) for metric in ("mean_j", "boundary_f")),
+            f"{scores['missed_frames']} of {scores['object_frames']}",
+        ]
+        for name, result in results.items()
+        for protocol, scores in result["protocols"].items()
+    ]
+    header = ["Workdir", "Quality", "Protocol", "Episodes", "Mean J", "Boundary F", "Missed frames"]
+    return format_table(header, rows)
+
+
+def _format_class_table(result: Result) -> str:
     rows = [[c["id"], c["name"], *_format_metrics(c["metrics"])] for c in result["classes"]]
     rows.append(["", "all", *_format_metrics(result["metrics"])])
     return format_table(["Id", "Class", *METRIC_LABELS.values()], rows)
@@ -26,6 +50,15 @@ def format_class_table(result: Result) -> str:
 
 def format_report(results: dict[str, Result]) -> str:
     """`results` maps a workdir's name to its result."""
+    videos = {name: r for name, r in results.items() if r["task"] == VIDEO_EPISODES_TASK}
+    folds = {name: result for name, result in results.items() if name not in videos}
+    sections = [_format_fold_report(folds)] if folds else []
+    if videos:
+        sections += ["## Video episodes", _format_protocol_table(videos)]
+    return "\n\n".join(sections)
+
+
+def _format_fold_report(results: dict[str, Result]) -> str:
     sections = [
         "## Results\n\nPercentages, as mean ± standard deviation over runs.",
         _format_result_table(results),
@@ -34,7 +67,7 @@ def format_report(results: dict[str, Result]) -> str:
         'its "mIoU"; the other rows are mean J. A mean needs all four folds.',
         _format_fold_table(results),
         "## Conditions",
-        *(describe_conditions(name, result) for name, result in results.items()),
+        *(_describe_conditions(name, result) for name, result in results.items()),
     ]
     return "\n\n".join(sections)
 
@@ -48,8 +81,8 @@ def _format_metrics(metrics: dict[str, Any]) -> list[str]:
 
 def _get_model_name(result: Result) -> str:
     architecture = result["model"]["architecture"]
-    if architecture["variant"] == "baseline":
-        return "baseline"
+    if architecture["variant"] in ("baseline", "matching"):
+        return architecture["variant"]
     return f"{architecture['variant']} ({architecture['equations']} equations)"
 
 
@@ -118,7 +151,7 @@ def _format_fold_table(results: dict[str, Result]) -> str:
     return format_table(["Model", "Metric", *FOLD_LABELS, "Mean", "Source"], rows)
 
 
-def describe_conditions(name: str, result: Result) -> str:
+def _describe_conditions(name: str, result: Result) -> str:
     evaluation, size = result["evaluation"], result["evaluation"]["scoring_size"]
     lines = [
         f"- {escape_text(name)}: {escape_text(result['dataset']['release'])}, scored at "

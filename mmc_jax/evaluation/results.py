@@ -18,6 +18,7 @@ METRICS_FILENAME = "metrics.json"
 EPISODES_FILENAME = "episodes.json"
 PREDICTION_DIRECTORY = "predictions"
 OUTPUT_NAMES = (PREDICTION_DIRECTORY, EPISODES_FILENAME, METRICS_FILENAME)
+VIDEO_EPISODES_TASK = "video_episodes"
 ARCHIVE_DIRECTORY = "earlier_evaluations"
 
 type Result = dict[str, Any]

@@ -1,128 +1,106 @@
 """The Python interface for segmenting videos."""
 
-import os
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from tqdm import tqdm
 
 from mmc_jax.errors import InputError, check_choice
-from mmc_jax.media.images import check_image_array, read_image
-from mmc_jax.media.supports import ImageSource, PathLike, Supports, read_supports
-from mmc_jax.media.video import Video
-from mmc_jax.tasks.fewshot_predictor import EncodedSupport, FewShotPredictor, Logits
-from mmc_jax.tasks.voting import VOTING_RULES, compute_mean_margin, vote
-from mmc_jax.weights.model_directory import load_model
-
-MAX_SUPPORT_OBJECT_PAIRS = 1024
+from mmc_jax.inference.detector import Detector
+from mmc_jax.inference.tracking.quality import QUALITIES
+from mmc_jax.inference.tracking.sam import SamRunner
+from mmc_jax.inference.tracking.staged_run import SUPPORT_SOURCES, StagedRun, StageOptions
+from mmc_jax.media.frame_source import FrameSource, VideoLike
+from mmc_jax.media.supports import PathLike, Supports, read_supports
+from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
+from mmc_jax.tasks.voting import VOTING_RULES
+from mmc_jax.weights.foundation_models import SAM2
+from mmc_jax.weights.model_directory import StoredModel, load_model
 
 
 class Segmenter:
     """Segments what a few example masks show, in every frame of a video."""
 
-    def __init__(self, predictor: FewShotPredictor) -> None:
-        self._predictor = predictor
+    def __init__(self, model: StoredModel) -> None:
+        self.config = model.config
+        self._predictor = FewShotPredictor(model.build_model(), model.config.preprocessing)
 
     @classmethod
     def from_pretrained(cls, model: PathLike = "pretrained") -> Self:
-        """Loads a model directory written by `train` or `convert`."""
-        stored = load_model(model if isinstance(model, str) else Path(model))
-        return cls(FewShotPredictor(stored.build_model(), stored.config.preprocessing))
+        """Loads the pretrained model, or a model directory written by `train` or `convert`."""
+        return cls(load_model(model if isinstance(model, str) else Path(model)))
 
     def segment_video(
         self,
-        video: PathLike | np.ndarray | Iterable[ImageSource],
+        video: VideoLike,
         supports: Supports,
         *,
-        voting: str = "peak",
+        quality: str = "default",
+        support_source: str = "auto",
+        refine: bool | None = None,
+        track: bool | None = None,
+        voting: str | None = None,
+        show_progress: bool = False,
     ) -> Iterator[np.ndarray]:
         """Returns an iterator of one uint8 array of object ids per frame, at the frame's size.
 
         Args:
             video: The path of a video file, frame directory or image; a uint8 RGB array of shape
-                (time, height, width, 3) or (height, width, 3); or an iterable of frames, which
-                is read at most one clip ahead.
+                (time, height, width, 3) or (height, width, 3); a list of frames; or any other
+                iterable of frames, which is consumed once and at most 32 frames ahead.
             supports: The path of a support directory, or (image, mask) pairs of paths or arrays.
-                They are validated and encoded before this method returns.
-            voting: How the supports' predictions are combined: "peak" or "mean".
+                They are validated before this method returns.
+            quality: "fast", "default" or "accurate", for refinement and tracking.
+            support_source: "own" if the supports are frames of `video`, whose objects are then
+                followed; "other" if they show a class; "auto" to decide from their pixels.
+            refine: Whether SAM 2.1 sharpens the masks. None uses the model's setting.
+            track: Whether SAM 2.1 tracks the masks. None uses the model's setting.
+            voting: How supports are combined when neither stage runs: "peak" or "mean". None is
+                "mean" for the matching model and "peak" for the others.
+            show_progress: Whether to show a progress bar.
         """
-        check_choice("voting", voting, VOTING_RULES)
-        frames = _iterate_frames(video)
-        return self._predict_masks(frames, self._encode_supports(supports), voting)
-
-    def _encode_supports(self, supports: Supports) -> dict[int, list[EncodedSupport]]:
-        preprocessing = self._predictor.preprocessing
-        # All files are validated before the first compilation.
-        canvases = [
-            (
-                support.name,
-                preprocessing.resize_image(support.pixels),
-                preprocessing.resize_mask(support.ids),
-                support.object_ids,
-            )
-            for support in read_supports(supports)
-        ]
-        pair_count = sum(len(object_ids) for *_, object_ids in canvases)
-        if pair_count > MAX_SUPPORT_OBJECT_PAIRS:
+        check_choice("quality", quality, QUALITIES)
+        check_choice("support_source", support_source, SUPPORT_SOURCES)
+        stages = self.config.stages
+        options = StageOptions(
+            stages.refine if refine is None else refine,
+            stages.track if track is None else track,
+            QUALITIES[quality],
+            support_source,
+        )
+        is_staged = options.refine or options.track
+        if support_source == "own" and not options.track:
+            raise InputError("Following the video's own masks needs tracking. Enable `track`.")
+        if voting == "peak" and is_staged:
             raise InputError(
-                f"The support masks hold {pair_count} objects in total, and the limit is "
-                f"{MAX_SUPPORT_OBJECT_PAIRS}. Use fewer supports or objects."
+                "Refinement and tracking average the supports' probabilities. Omit `voting`, or "
+                "disable `refine` and `track`."
             )
+        is_matching = self.config.architecture.variant == "matching"
+        voting = voting or ("mean" if is_matching else "peak")
+        check_choice("voting", voting, VOTING_RULES)
+        frames, support_images = FrameSource(video), list(read_supports(supports))
+        # The papers' models see their supports whole, as in their reference code.
+        detector = Detector(self._predictor, support_images, zoom_supports=is_matching)
+        runner = self._sam_runner if is_staged else None
 
-        supports_by_id: dict[int, list[EncodedSupport]] = {}
-        for name, canvas, ids, object_ids in canvases:
-            encoded = self._predictor.encode_support(canvas, [ids == i for i in object_ids])
-            for object_id, support in zip(object_ids, encoded, strict=True):
-                if not any(np.any(mask) for mask in support.masks):
-                    warnings.warn(
-                        f"Object {object_id} of the support mask {name} vanishes when it is "
-                        "resized to the model's feature grids, so it gives no information. Crop "
-                        "the image and the mask around the object.",
-                        stacklevel=3,
-                    )
-                supports_by_id.setdefault(object_id, []).append(support)
-        return dict(sorted(supports_by_id.items()))
+        def generate_ids() -> Iterator[np.ndarray]:
+            with tqdm(
+                desc="Segmenting", total=frames.count, unit="frame", disable=not show_progress
+            ) as progress:
+                if runner is not None:
+                    run = StagedRun(runner, detector, support_images, options, progress)
+                    yield from run.segment(frames, frames.is_reiterable)
+                    return
+                for ids in detector.predict_ids(frames, voting):
+                    progress.update()
+                    yield ids
 
-    def _predict_masks(
-        self,
-        frames: Iterable[np.ndarray],
-        supports_by_id: dict[int, list[EncodedSupport]],
-        voting: str,
-    ) -> Iterator[np.ndarray]:
-        resize_image = self._predictor.preprocessing.resize_image
-        canvases = ((resize_image(frame), frame.shape[:2]) for frame in frames)
-        for logits, size in self._predictor.predict_logits(canvases, [*supports_by_id.values()]):
-            yield self._assign_ids(dict(zip(supports_by_id, logits, strict=True)), size, voting)
+        return generate_ids()
 
-    def _assign_ids(
-        self, logits_by_id: dict[int, list[Logits]], size: tuple[int, int], voting: str
-    ) -> np.ndarray:
-        """A pixel that several objects claim goes to the one with the largest mean margin."""
-        ids = np.zeros(size, np.uint8)
-        best_margin = None
-        for object_id, logits in logits_by_id.items():
-            matrices = self._predictor.get_output_matrices(logits[0].shape[-2:], size)
-            is_claimed = np.asarray(vote(logits, *matrices, voting))
-            if len(logits_by_id) > 1:
-                margin = np.where(is_claimed, compute_mean_margin(logits, *matrices), -np.inf)
-                if best_margin is not None:
-                    is_claimed = margin > best_margin
-                    margin = np.maximum(margin, best_margin)
-                best_margin = margin
-            ids[is_claimed] = object_id
-        return ids
-
-
-def _iterate_frames(video: PathLike | np.ndarray | Iterable[ImageSource]) -> Iterator[np.ndarray]:
-    if isinstance(video, str | os.PathLike):
-        return (frame.pixels for frame in Video(Path(video).expanduser()))
-    if getattr(video, "ndim", None) == 3:
-        video = np.asarray(video)[None]
-    return (
-        read_image(Path(frame))
-        if isinstance(frame, str | os.PathLike)
-        else check_image_array(frame, f"Frame {index} of the video")
-        for index, frame in enumerate(video)
-    )
+    @cached_property
+    def _sam_runner(self) -> SamRunner:
+        return SamRunner(SAM2.load(self.config.stages.sam_size))

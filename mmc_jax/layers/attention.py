@@ -39,9 +39,13 @@ def attend(
     q, k, v = (rearrange(x, "b n (h c) -> b h n c", h=head_count) for x in (queries, keys, values))
     k = jnp.swapaxes(k, -1, -2) * (score_scale or k.shape[-1] ** -0.5)
     mask = None if key_mask is None else key_mask[:, None, None]
+    chunk_count = -(-q.shape[-2] * k.shape[-1] // CPU_CHUNK_SCORES)
+    is_chunked = chunk_count > 1 and drop_weights is None and jax.default_backend() == "cpu"
 
     def attend_rows(q: Array, k: Array, v: Array, mask: Array | None) -> Array:
         scores = einsum("...qc,...ck->...qk", q, k)
+        if is_chunked:  # XLA's fusion of both products with the softmax is slower than its parts.
+            scores = jax.lax.optimization_barrier(scores)
         if mask is not None:
             scores = jnp.where(mask, scores, -jnp.inf)
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
@@ -49,8 +53,7 @@ def attend(
         # Normalising the output is cheaper than normalising the weights.
         return einsum("...qk,...kc->...qc", kept, v) / weights.sum(axis=-1, keepdims=True)
 
-    chunk_count = -(-q.shape[-2] * k.shape[-1] // CPU_CHUNK_SCORES)
-    if chunk_count > 1 and drop_weights is None and jax.default_backend() == "cpu":
+    if is_chunked:
         attended = _map_chunks(attend_rows, chunk_count, q, k, v, mask)
     else:
         attended = attend_rows(q, k, v, mask)

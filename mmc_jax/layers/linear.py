@@ -45,6 +45,20 @@ def create_conv(
     )
 
 
+def apply_depthwise_conv(conv: nnx.Conv, x: Array) -> Array:
+    """Returns `conv(x)` as a sum of shifted maps, which XLA fuses into one fast loop."""
+    assert conv.bias is not None
+    size, (height, width) = len(conv.kernel), x.shape[1:3]
+    padded = jnp.pad(x, ((0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)))
+    padded = jax.lax.optimization_barrier(padded)  # Or each shift would recompute `x`.
+    terms = (
+        padded[:, row : row + height, column : column + width] * conv.kernel[row, column, 0]
+        for row in range(size)
+        for column in range(size)
+    )
+    return sum(terms, conv.bias[...])
+
+
 def create_linear(
     in_channels: int, out_channels: int, *, use_bias: bool = True, rngs: nnx.Rngs
 ) -> nnx.Linear:

@@ -32,11 +32,8 @@ def rotate_by_position(x: Float[Array, "... h w c"]) -> Float[Array, "... h w c"
         np.arange(n, dtype=np.float32)[:, None] * frequencies for n in (height, width)
     )
 
-    def create_table(function: np.ufunc) -> Array:
-        halves = jnp.broadcast_arrays(function(column_angles)[None], function(row_angles)[:, None])
-        return jnp.concatenate(halves, axis=-1)
-
-    cos, sin, even, odd = create_table(np.cos), create_table(np.sin), x[..., 0::2], x[..., 1::2]
+    angles = np.concatenate(np.broadcast_arrays(column_angles[None], row_angles[:, None]), axis=-1)
+    cos, sin, even, odd = np.cos(angles), np.sin(angles), x[..., 0::2], x[..., 1::2]
     # Returning the pairs' halves one after the other avoids an interleaving copy. Queries and
     # keys get the same permutation, so their products are unchanged.
     return jnp.concatenate([even * cos - odd * sin, odd * cos + even * sin], axis=-1)

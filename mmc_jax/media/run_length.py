@@ -1,8 +1,36 @@
-"""Decoding COCO-style run-length masks."""
+"""Decoding COCO-style masks: run lengths and polygons."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from pycocotools import mask as coco_mask
+
+
+def decode_segmentation(segmentation: Any, size: tuple[int, int]) -> np.ndarray:
+    """Returns the boolean mask of a run-length encoding or a list of polygons.
+
+    Raises `ValueError` if it is malformed or does not fit `size`.
+    """
+    if isinstance(segmentation, list):
+        return _rasterize_polygons(segmentation, size)
+    if not isinstance(segmentation, dict) or not {"counts", "size"} <= segmentation.keys():
+        raise ValueError("it is neither polygons nor a run-length encoding with counts and size")
+    if segmentation["size"] != list(size):
+        raise ValueError(f"its size is {segmentation['size']}, but the frame's is {list(size)}")
+    return decode_run_lengths(segmentation["counts"], size)
+
+
+def _rasterize_polygons(polygons: list[Any], size: tuple[int, int]) -> np.ndarray:
+    mask = np.zeros(size, bool)
+    for polygon in (np.asarray(polygon, np.float64) for polygon in polygons):
+        # The bound keeps pycocotools, which walks along every edge, from exhausting memory.
+        if polygon.ndim != 1 or len(polygon) % 2 or not (np.abs(polygon) < 4 * max(size)).all():
+            raise ValueError("a polygon is not a list of x, y pairs near the frame")
+        if len(polygon) >= 6:  # Fewer than three points enclose nothing.
+            [encoded] = coco_mask.frPyObjects([polygon.tolist()], *size)
+            mask |= decode_run_lengths(encoded["counts"].decode(), size)
+    return mask
 
 
 def decode_run_lengths(

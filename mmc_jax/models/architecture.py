@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from mmc_jax.errors import InputError, check_choice, check_minimum
 from mmc_jax.models.backbones import BACKBONES
+from mmc_jax.models.dinov2 import DINOV2_SIZES
 from mmc_jax.models.squeeze import GROUP_COUNT
 
-VARIANTS = ("baseline", "query", "stacked", "multigrid")
+VARIANTS = ("baseline", "query", "stacked", "multigrid", "matching")
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,18 @@ class Architecture:
     support_masking: str = "features"
     square_upsampling: bool = False
 
+    @property
+    def has_clip_decoder(self) -> bool:
+        """Whether a frame's output depends on its position in a clip."""
+        return self.variant not in ("baseline", "matching")
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", tuple(self.channels))  # JSON stores a list.
         check_choice("model.variant", self.variant, VARIANTS)
-        check_choice("model.backbone", self.backbone, BACKBONES)
+        backbones = (
+            [f"dinov2_{s}" for s in DINOV2_SIZES] if self.variant == "matching" else BACKBONES
+        )
+        check_choice(f"With variant {self.variant}, model.backbone", self.backbone, backbones)
         check_choice("model.equations", self.equations, ("default", "printed"))
         check_choice("model.support_masking", self.support_masking, ("features",))
         for name in ("clip_length", "head_count", "memory_size", "iterations", "hidden_channels"):
@@ -47,7 +56,7 @@ class Architecture:
         if not 0 <= self.dropout_rate < 1:
             raise InputError(f"model.dropout_rate is {self.dropout_rate}. Use a value in [0, 1).")
         if self.pixel_self_attention and (
-            self.equations == "printed" or self.variant in ("baseline", "query")
+            self.equations == "printed" or self.variant not in ("stacked", "multigrid")
         ):
             raise InputError(
                 "model.pixel_self_attention needs the stacked or multigrid variant with "

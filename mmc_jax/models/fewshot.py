@@ -12,7 +12,7 @@ from mmc_jax.layers.resize import Size
 from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.backbones import BACKBONES
 from mmc_jax.models.head import SegmentationHead
-from mmc_jax.models.hypercorrelation import Pyramid, Support, create_tap
+from mmc_jax.models.hypercorrelation import Pyramid, Support, create_support, create_tap
 from mmc_jax.models.mmc_decoder import ClipMap, MmcDecoder
 from mmc_jax.models.squeeze import (
     SqueezeNetwork,
@@ -20,8 +20,6 @@ from mmc_jax.models.squeeze import (
     convolve_correlation,
     get_squeezed_lengths,
 )
-
-TRAINABLE = nnx.All(nnx.Param, nnx.Not(nnx.PathContains("backbone")))
 
 
 class FewShotModel(nnx.Module):
@@ -50,6 +48,8 @@ class FewShotModel(nnx.Module):
             [create_tap(x.reshape(*images.shape[:-3], *x.shape[1:])) for x in level]
             for level in levels
         ]
+
+    create_support = staticmethod(create_support)
 
     def compare(self, query: Pyramid, support: Support) -> list[ClipMap]:
         """Returns one map per level for `query`, `(b, t, ...)`, and `support`, `(b, ...)`."""

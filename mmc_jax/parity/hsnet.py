@@ -15,8 +15,9 @@ from mmc_jax.models.hypercorrelation import Pyramid, correlate_level
 from mmc_jax.models.squeeze import SqueezeNetwork, average_support_axes
 from mmc_jax.parity.cases import Arrays, Case
 from mmc_jax.parity.operations import move_channels_first, move_channels_last
+from mmc_jax.tasks.comparators import EncodedSupport, WindowedComparator
 from mmc_jax.tasks.fewshot import FewShotTask
-from mmc_jax.tasks.fewshot_predictor import EncodedSupport, FewShotPredictor
+from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.voting import vote
 from mmc_jax.training.step import compute_gradients, split_model
@@ -86,7 +87,7 @@ def _build_model(case: Case, stored: StoredModel | None) -> FewShotModel:
                 f"needs baseline with {architecture.backbone}. Pass a matching --model."
             )
         architecture = dataclasses.replace(actual, square_upsampling=True)
-        return load_tensors(create_abstract_model(architecture), stored.tensors, stored.source)
+        return _load_hsnet(architecture, stored.tensors, stored.source)
 
     tensors = remove_classifier(case.generate_weights())
     if not tensors:
@@ -95,7 +96,13 @@ def _build_model(case: Case, stored: StoredModel | None) -> FewShotModel:
         tensors |= download_backbone(pretrained["repo"], pretrained["sha256"], pretrained["file"])[
             0
         ]
-    return load_tensors(create_abstract_model(architecture), tensors, case.path)
+    return _load_hsnet(architecture, tensors, case.path)
+
+
+def _load_hsnet(architecture: Architecture, tensors: Arrays, source: object) -> FewShotModel:
+    model = create_abstract_model(architecture)
+    assert isinstance(model, FewShotModel)
+    return load_tensors(model, tensors, source)
 
 
 def _get_inputs(case: Case, model: FewShotModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,7 +122,10 @@ def _collect_intermediates(
 ) -> Arrays:
     features = predictor.encode_canvas(query)
     correlations = _correlate_levels(features, support)
-    squeezed = _run_squeeze(model.squeeze, predictor.convolve_correlations(features, support))
+    assert isinstance(predictor.comparator, WindowedComparator)
+    squeezed = _run_squeeze(
+        model.squeeze, predictor.comparator.convolve_correlations(features, support)
+    )
     taps = [tap.values for level in reversed(features) for tap in level]
     outputs = {f"query_feat_{index}": tap for index, tap in enumerate(taps)}
     for prefix, values in (("corr", correlations), ("squeezed", squeezed.encoded)):

@@ -1,12 +1,13 @@
 """What a prepared dataset contains: its videos, frames and classes, and the folds."""
 
-from dataclasses import dataclass
+import dataclasses
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from mmc_jax.errors import InputError, check_choice
+from mmc_jax.errors import InputError, check_choice, check_minimum
 
 FOLDS = (1, 2, 3, 4)
 
@@ -35,6 +36,8 @@ class Catalog:
     frame_videos: np.ndarray  # Each frame's index into `video_names`.
     frame_names: np.ndarray
     annotations: np.ndarray  # (annotation, 3): frame id, class id and mask area, by frame id.
+    # (pair, 2): a video index, and a class that is visible in it but has no mask.
+    unmasked_classes: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
 
     @cached_property
     def class_videos(self) -> dict[int, dict[int, ClassVideo]]:
@@ -51,16 +54,58 @@ class Catalog:
             }
         return result
 
-    def split_classes(self, fold: int, split: str) -> ClassSplit:
-        """Fold f tests the class ids f, f + 4, f + 8, ... and trains on the others."""
-        check_choice("data.fold", fold, FOLDS)
+    @cached_property
+    def visible_classes(self) -> set[tuple[int, int]]:
+        """Holds (video index, class id) for every class that a video shows, masked or not."""
+        videos = self.frame_videos[self.annotations[:, 0]]
+        pairs = [*zip(videos.tolist(), self.annotations[:, 1].tolist(), strict=True)]
+        return {*pairs, *map(tuple, self.unmasked_classes.tolist())}
+
+    def split_images(self, holdout_modulus: int, split: str) -> "Catalog":
+        """Returns the catalog of one split. `test` has the images whose id the modulus divides.
+
+        A modulus of 0 holds out nothing, and both splits have every image.
+        """
+        check_minimum("data.holdout_modulus", holdout_modulus, 0)
+        if not holdout_modulus:
+            return self
+        if not np.strings.isdecimal(self.video_names).all():
+            raise InputError(
+                f"data.holdout_modulus is {holdout_modulus}, but {self.release} has no numeric "
+                "image ids. Set it to 0."
+            )
+        is_held_out = np.array([int(name) % holdout_modulus == 0 for name in self.video_names])
+        is_kept = is_held_out[self.frame_videos[self.annotations[:, 0]]] == (split == "test")
+        return dataclasses.replace(self, annotations=self.annotations[is_kept])
+
+    def drop_small_masks(self, min_share: float) -> "Catalog":
+        """Treats a class that covers less than `min_share` of its frame as having no mask."""
+        videos = self.frame_videos[self.annotations[:, 0]]
+        is_small = self.annotations[:, 2] < min_share * self.video_sizes[videos].prod(axis=1)
+        unmasked = np.column_stack([videos, self.annotations[:, 1]])[is_small]
+        return dataclasses.replace(
+            self,
+            annotations=self.annotations[~is_small],
+            unmasked_classes=np.concatenate([self.unmasked_classes, unmasked]),
+        )
+
+    def split_classes(self, fold: int | None, split: str) -> ClassSplit:
+        """Fold f tests the class ids f, f + 4, f + 8, ... and trains on the others.
+
+        Without a fold, both splits have every class.
+        """
+        check_choice("data.fold", fold, (*FOLDS, None))
         if split not in ("test", "train"):
             raise InputError(
                 f"eval.split is {split!r}. Use test (the fold's unseen classes) or train (its "
                 "training classes). Both come from the dataset's training split, the only one "
                 "with masks."
             )
-        ids = [i for i in sorted(self.class_names) if ((i - fold) % 4 == 0) == (split == "test")]
+        ids = [
+            i
+            for i in sorted(self.class_names)
+            if fold is None or ((i - fold) % 4 == 0) == (split == "test")
+        ]
         class_ids = [i for i in ids if len(self.class_videos[i]) >= 2]
         if not class_ids:
             raise InputError(

@@ -36,6 +36,7 @@ class EpisodeSampler:
     max_rotation_degrees: float
     flip_probability: float
     seed: int
+    absent_probability: float = 0.0  # Of a query that does not show the class.
 
     def sample(self, step: int, batch_index: int) -> TrainingEpisode:
         """Depends only on `seed` and the arguments. Every class is equally likely."""
@@ -44,6 +45,9 @@ class EpisodeSampler:
         videos = list(self.catalog.class_videos[class_id].values())
         chosen = rng.choice(len(videos), min(self.shots + 1, len(videos)), replace=False)
         query, *others = (videos[index] for index in chosen)
+
+        if self.absent_probability and rng.random() < self.absent_probability:
+            query = self._draw_video_without(rng, class_id) or query
 
         start = max(int(rng.integers(len(query.frames))) - self.clip_length + 1, 0)
         clip = query.frames.take(range(start, start + self.clip_length), mode="clip")
@@ -55,6 +59,15 @@ class EpisodeSampler:
             np.repeat(rng.uniform(-1, 1, len(repeats)) * self.max_rotation_degrees, repeats),
             np.repeat(rng.random(len(repeats)) < self.flip_probability, repeats),
         )
+
+    def _draw_video_without(self, rng: np.random.Generator, class_id: int) -> ClassVideo | None:
+        """Draws from the other classes, so that negatives are as varied as positives."""
+        for other_id in rng.permutation(self.class_ids):
+            videos = self.catalog.class_videos[other_id]
+            video = list(videos)[rng.integers(len(videos))]
+            if (video, class_id) not in self.catalog.visible_classes:
+                return videos[video]
+        return None
 
 
 class EvaluationEpisode(NamedTuple):
@@ -81,4 +94,21 @@ def sample_evaluation_episodes(
             episodes.append(
                 EvaluationEpisode(run, class_id, supports, sorted(order[support_count:]))
             )
+    return episodes
+
+
+def sample_balanced_episodes(
+    catalog: Catalog, class_ids: list[int], shots: int, run_count: int, seed: int, count: int
+) -> list[EvaluationEpisode]:
+    """Per run, `count` episodes of one query each. The classes take turns."""
+    episodes = []
+    for run, index in np.ndindex(run_count, count):
+        rng = np.random.default_rng([seed, run, index])
+        class_id = class_ids[index % len(class_ids)]
+        videos = catalog.class_videos[class_id]
+        query, *others = rng.choice(
+            list(videos), min(shots + 1, len(videos)), replace=False
+        ).tolist()
+        supports = draw_supports(rng, [videos[i] for i in others], shots)
+        episodes.append(EvaluationEpisode(run, class_id, supports, [query]))
     return episodes

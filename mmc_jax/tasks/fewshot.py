@@ -12,8 +12,8 @@ from jaxtyping import Array
 
 from mmc_jax.layers.resize import create_aligned_matrices, resize_planes
 from mmc_jax.media.drawing import draw_masks
-from mmc_jax.models.fewshot import TRAINABLE, FewShotModel
-from mmc_jax.models.hypercorrelation import create_support, transpose_for_support
+from mmc_jax.models.factory import TRAINABLE, AnyFewShotModel
+from mmc_jax.models.hypercorrelation import transpose_for_support
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.task import Batch, StepOutputs
 
@@ -23,27 +23,32 @@ class FewShotTask:
     """Cross-entropy at the canvas size. Each of the K supports is a separate prediction.
 
     A batch holds `query_images` (b, t, h, w, 3), `query_masks` (b, t, h, w), `support_images`
-    (b, k, h, w, 3) and `support_masks` (b, k, h, w). Images are in [0, 255].
+    (b, k, h, w, 3) and `support_masks` (b, k, h, w). Images are in [0, 255]. It may also hold their
+    frozen features, as `query_features` and `support_features`.
     """
 
     preprocessing: Preprocessing
+    dice_weight: float = 0.0  # Of a soft Dice loss, which gives small objects equal weight.
     trainable = TRAINABLE
 
     def compute_loss(
-        self, model: FewShotModel, batch: Batch, rngs: nnx.Rngs
+        self, model: AnyFewShotModel, batch: Batch, rngs: nnx.Rngs
     ) -> tuple[Array, StepOutputs]:
         shot_count = batch["support_images"].shape[1]
-        query = model.encode(self.preprocessing.normalize(batch["query_images"]))
+        query, support_features = (
+            batch.get(f"{role}_features")
+            or model.encode(self.preprocessing.normalize(batch[f"{role}_images"]))
+            for role in ("query", "support")
+        )
         query, truth = jax.tree.map(
             lambda x: repeat(x, "b ... -> (b k) ...", k=shot_count),
             (query, batch["query_masks"] > 0),
         )
-        images, masks = (
-            rearrange(batch[name], "b k ... -> (b k) ...")
-            for name in ("support_images", "support_masks")
+        support_features, masks = jax.tree.map(
+            lambda x: rearrange(x, "b k ... -> (b k) ..."),
+            (support_features, batch["support_masks"]),
         )
-        features = transpose_for_support(model.encode(self.preprocessing.normalize(images)))
-        support = create_support(features, masks)
+        support = model.create_support(transpose_for_support(support_features), masks)
 
         logits = model.decode(model.compare(query, support), rngs)
         # Two-class softmax cross-entropy depends only on the difference of the logits.
@@ -52,6 +57,8 @@ class FewShotTask:
             margin, *create_aligned_matrices(margin.shape[-2:], truth.shape[-2:])
         )
         loss = optax.sigmoid_binary_cross_entropy(margin, truth).mean()
+        if self.dice_weight:
+            loss += self.dice_weight * _compute_dice_loss(jax.nn.sigmoid(margin), truth)
 
         predicted = margin > 0
         intersection = (predicted & truth).sum(axis=(-2, -1))
@@ -71,3 +78,12 @@ class FewShotTask:
             for masks in (example["query_masks"], predictions)
         ]
         return rearrange(np.array(rows), "row column h w c -> (row h) (column w) c")
+
+
+def _compute_dice_loss(probabilities: Array, truth: Array) -> Array:
+    # The smoothing term, 0.2% of the image, gives a frame without the class a gradient too.
+    smoothing = 0.002
+    overlap, total = (
+        (x).mean(axis=(-2, -1)) for x in (probabilities * truth, probabilities + truth)
+    )
+    return (1 - (2 * overlap + smoothing) / (total + smoothing)).mean()

@@ -1,12 +1,13 @@
 """The contract between a task and the training loop."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from flax import nnx
 from jaxtyping import Array
 
 type Batch = Mapping[str, Any]  # Arrays whose first axis is the batch.
+type BatchReader = Callable[[range], Iterator[Batch]]  # Reads a range of zero-based steps.
 
 
 class StepOutputs(NamedTuple):

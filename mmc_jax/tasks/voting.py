@@ -44,3 +44,13 @@ def compute_mean_margin(
     """Returns the foreground logit minus the background logit, averaged over the shots."""
     logits = jnp.stack(shot_logits).mean(axis=0)
     return resize_planes(logits[1] - logits[0], rows, columns)
+
+
+@jax.jit
+def compute_mean_probability(
+    shot_logits: list[Float[Array, "2 h w"]],
+    rows: Float[ArrayLike, "height h"],
+    columns: Float[ArrayLike, "width w"],
+) -> Float[Array, "height width"]:
+    logits = jnp.stack(shot_logits)
+    return resize_planes(jax.nn.sigmoid(logits[:, 1] - logits[:, 0]).mean(axis=0), rows, columns)

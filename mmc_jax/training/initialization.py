@@ -6,7 +6,7 @@ import jax
 from flax import nnx
 
 from mmc_jax.models.architecture import Architecture
-from mmc_jax.models.fewshot import TRAINABLE, FewShotModel
+from mmc_jax.models.factory import TRAINABLE, create_model
 from mmc_jax.weights.torch_layout import Tensors, export_tensors
 
 
@@ -16,6 +16,6 @@ def create_initial_tensors(architecture: Architecture, seed: int) -> Tensors:
     # The program runs once, and optimising its many random generators takes longer than that.
     @partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
     def initialize(key: jax.Array) -> nnx.State:
-        return nnx.state(FewShotModel(architecture, rngs=nnx.Rngs(key)), TRAINABLE)
+        return nnx.state(create_model(architecture, nnx.Rngs(key)), TRAINABLE)
 
     return export_tensors(initialize(jax.random.key(seed)))

@@ -1,6 +1,5 @@
 """The training loop."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from mmc_jax.errors import InputError, check_minimum
-from mmc_jax.tasks.task import Batch, Task
+from mmc_jax.tasks.task import BatchReader, Task
 from mmc_jax.training.checkpoints import Checkpoints
 from mmc_jax.training.step import (
     create_train_state,
@@ -42,16 +41,13 @@ def train(
     task: Task,
     model: nnx.Module,
     optimizer: optax.GradientTransformation,
-    read_batches: Callable[[range], Iterator[Batch]],
+    read_batches: BatchReader,
     schedule: Schedule,
     mesh: Mesh,
     seed: int,
     workdir: Path,
 ) -> nnx.State:
-    """Trains from the latest checkpoint in `workdir`, and returns the trainable variables.
-
-    `read_batches` returns the NumPy batches of a range of zero-based steps.
-    """
+    """Trains from the latest checkpoint in `workdir`, and returns the trainable variables."""
     structure, params, frozen = split_model(model, task)
     frozen = jax.device_put(frozen, get_replicated_sharding(mesh))
     state = create_train_state(params, optimizer, mesh)
@@ -83,7 +79,7 @@ def train(
                 if schedule.is_due(step, schedule.log_every_steps):
                     summaries.write_scalars(step)
                 if schedule.is_due(step, schedule.image_every_steps):
-                    example = {name: values[0] for name, values in batch.items()}
+                    example = jax.tree.map(lambda values: values[0], batch)
                     image = task.render_predictions(example, np.asarray(outputs.predictions)[0])
                     summaries.write_predictions(step, image)
                 if schedule.is_due(step, schedule.checkpoint_every_steps):

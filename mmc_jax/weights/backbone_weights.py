@@ -20,7 +20,9 @@ IMAGENET_REPOSITORIES = {
     "resnet101": "timm/resnet101.tv_in1k",
     "vgg16": "timm/vgg16.tv_in1k",
 }
-_CLASSIFIER_PATTERN = re.compile(r"backbone\.(fc|classifier|pre_logits|head)\.")
+_UNUSED_PATTERN = re.compile(
+    r"backbone\.((fc|classifier|pre_logits|head)\.|embeddings\.mask_token)"
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class BackboneOrigin:
 
 
 def remove_classifier(tensors: Tensors) -> Tensors:
-    return {name: x for name, x in tensors.items() if not _CLASSIFIER_PATTERN.match(name)}
+    return {name: x for name, x in tensors.items() if not _UNUSED_PATTERN.match(name)}
 
 
 def load_backbone(

@@ -41,7 +41,7 @@ def import_checkpoint(
     architecture: Architecture,
     preprocessing: Preprocessing,
     backbone_weights: str,
-    fold: int,
+    fold: int | None,
     seed: int,
 ) -> StoredModel:
     """`backbone_weights` and `seed` are used only if the checkpoint has no backbone."""

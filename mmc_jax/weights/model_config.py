@@ -1,12 +1,13 @@
 """The content of a model directory's `config.json`."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mmc_jax.errors import InputError, check_choice, check_format_version
 from mmc_jax.files import read_json, report_malformed_file, write_json
 from mmc_jax.models.architecture import Architecture
+from mmc_jax.models.sam2.hiera import HIERA_SIZES
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.weights.backbone_weights import BackboneOrigin
 
@@ -18,11 +19,23 @@ CONFIG_FILENAME = "config.json"
 class TrainingRecord:
     """How the weights were obtained. Fields are None if a converted checkpoint does not say."""
 
-    fold: int
+    fold: int | None  # None if no class was held out.
     checkpoint: str  # Which checkpoint this is, and how it was selected.
     dataset: str | None = None
     classes: list[str] | None = None
     steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What SAM 2.1 does after the few-shot network, unless the caller overrides it."""
+
+    refine: bool = False
+    track: bool = False
+    sam_size: str = "tiny"
+
+    def __post_init__(self) -> None:
+        check_choice("stages.sam_size", self.sam_size, HIERA_SIZES)
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class ModelConfig:
     preprocessing: Preprocessing
     backbone_weights: BackboneOrigin
     training: TrainingRecord
+    stages: Stages = field(default_factory=Stages)
 
 
 def write_model_config(directory: Path, config: ModelConfig) -> None:
@@ -54,4 +68,5 @@ def read_model_config(directory: Path) -> ModelConfig:
             Preprocessing(**content["preprocessing"]),
             BackboneOrigin(**content["backbone_weights"]),
             TrainingRecord(**content["training"]),
+            Stages(**content.get("stages", {})),
         )

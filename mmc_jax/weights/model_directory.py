@@ -5,10 +5,9 @@ from pathlib import Path
 
 from flax import nnx
 
-from mmc_jax.errors import InputError
 from mmc_jax.files import stage_outputs
 from mmc_jax.models.architecture import Architecture
-from mmc_jax.models.fewshot import FewShotModel
+from mmc_jax.models.factory import AnyFewShotModel, create_model
 from mmc_jax.weights.backbone_weights import PREFIX, download_backbone
 from mmc_jax.weights.model_config import (
     CONFIG_FILENAME,
@@ -20,6 +19,7 @@ from mmc_jax.weights.tensor_files import read_tensors, write_tensors
 from mmc_jax.weights.torch_layout import Tensors, load_tensors
 
 WEIGHTS_FILENAME = "model.safetensors"
+PRETRAINED_DIRECTORY = Path(__file__).parents[1] / "pretrained"
 FILENAMES = (WEIGHTS_FILENAME, CONFIG_FILENAME)
 
 
@@ -31,14 +31,14 @@ class StoredModel:
     tensors: Tensors
     source: str  # Names the model in error messages.
 
-    def build_model(self) -> FewShotModel:
+    def build_model(self) -> AnyFewShotModel:
         model = create_abstract_model(self.config.architecture)
         return load_tensors(model, self.tensors, self.source)
 
 
-def create_abstract_model(architecture: Architecture) -> FewShotModel:
+def create_abstract_model(architecture: Architecture) -> AnyFewShotModel:
     """Returns a model whose variables have shapes but no values."""
-    return nnx.eval_shape(lambda: FewShotModel(architecture, rngs=nnx.Rngs(0)))
+    return nnx.eval_shape(lambda: create_model(architecture, nnx.Rngs(0)))
 
 
 def save_model(directory: Path, model: StoredModel, *, overwrite: bool) -> None:
@@ -51,13 +51,8 @@ def save_model(directory: Path, model: StoredModel, *, overwrite: bool) -> None:
 
 
 def load_model(name: str | Path) -> StoredModel:
-    """Loads a model directory, and downloads its backbone if that is referenced."""
-    if name == "pretrained":
-        raise InputError(
-            "This release has no pretrained model. Pass a model directory written by `train` or "
-            "`convert` (--model on the command line)."
-        )
-    directory = Path(name).expanduser()
+    """Loads a model directory or "pretrained", and downloads its backbone if that is referenced."""
+    directory = PRETRAINED_DIRECTORY if name == "pretrained" else Path(name).expanduser()
     config = read_model_config(directory)
     tensors = read_tensors(directory / WEIGHTS_FILENAME)
     origin = config.backbone_weights

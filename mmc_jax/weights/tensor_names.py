@@ -9,6 +9,13 @@ from collections.abc import Callable
 
 type Renames = tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...]
 
+
+def apply_renames(name: str, renames: Renames) -> str:
+    for pattern, replacement in renames:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
 _VGG_STAGE_STARTS = (0, 5, 10, 17, 24)
 _ENCODERS = ("encoder_layer4", "encoder_layer3", "encoder_layer2")
 _MIXERS = ("encoder_layer4to3", "encoder_layer3to2")
@@ -29,6 +36,8 @@ FEWSHOT_NAMES: Renames = (
     (r"\.norms\.(\d)", lambda m: f".{3 * int(m[1]) + 1}"),
     (r"^head\.conv(\d)", lambda m: f"hpn_learner.{_HEAD_CONVS[int(m[1]) - 1]}"),
     (r"^decoder\.", "mmc_decoder."),
+    (r"^(embedding|mixers|classifier)\.", r"matcher.\g<0>"),
+    (r"(?<=^backbone\.)(?!features|layer|conv1).+", lambda m: apply_renames(m[0], DINOV2_NAMES)),
 )
 
 # As in the safetensors files of facebook/dinov2-*.

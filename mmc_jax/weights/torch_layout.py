@@ -13,7 +13,7 @@ from flax import nnx
 
 from mmc_jax.errors import InputError
 from mmc_jax.layers.normalization import EPSILON
-from mmc_jax.weights.tensor_names import FEWSHOT_NAMES, Renames
+from mmc_jax.weights.tensor_names import FEWSHOT_NAMES, Renames, apply_renames
 
 type Tensors = dict[str, np.ndarray]
 type Shapes = dict[str, tuple[int, ...]]
@@ -33,8 +33,7 @@ def _list_entries(node: Any, renames: Renames) -> Iterator[_Entry]:
     state = node if isinstance(node, nnx.State) else nnx.state(node, nnx.Param)
     for path, variable in nnx.to_flat_state(state):
         name = re.sub(r"\.(kernel|scale)$", ".weight", ".".join(map(str, path)))
-        for pattern, replacement in renames:
-            name = re.sub(pattern, replacement, name)
+        name = apply_renames(name, renames)
         rank = len(variable.shape)
         axes = (rank - 1, rank - 2, *range(rank - 2)) if path[-1] == "kernel" else range(rank)
         batch_norm = None

@@ -8,7 +8,7 @@ from pycocotools import mask as coco_mask
 
 from mmc_jax.data_pipelines.datasets import open_dataset
 from mmc_jax.data_pipelines.records import read_frame
-from mmc_jax.data_pipelines.youtube_vis import CLASSES_2019, Annotations, find_annotation_file
+from mmc_jax.data_pipelines.youtube_vis import CLASSES_2019, find_annotation_file, identify_release
 from mmc_jax.errors import InputError
 from tests.support import edit_json, read_tree, save_image
 
@@ -129,7 +129,7 @@ def set_first_mask(**fields):
         (lambda c: c["annotations"][0]["segmentations"].pop(), "2 segmentations for the 3 frames"),
         (lambda c: c["annotations"][0].update(category_id=3), "unknown category_id 3"),
         (lambda c: c["videos"][1].update(file_names=["b/1.jpg"]), "1 frames listed in"),
-        (lambda c: c["videos"][1].update(file_names=["../b/1.jpg"]), "outside JPEGImages"),
+        (lambda c: c["videos"][1].update(file_names=["../b/1.jpg"]), "outside the image directory"),
         (lambda c: c.pop("categories"), "the key 'categories' is missing"),
     ],
 )
@@ -173,7 +173,7 @@ def test_truncated_or_corrupt_shard_is_reported(data_directory, tmp_path):
 def test_release_is_identified_by_its_classes():
     names = CLASSES_2019.split()
     releases = [
-        Annotations(None, dict(enumerate(class_names, 1)), []).identify_release()
+        identify_release(dict(enumerate(class_names, 1)))
         for class_names in (names, sorted(names), names[:39])
     ]
     assert releases == [

@@ -48,7 +48,7 @@ def read_predictions(workdir, episode, video):
     return [np.asarray(Image.open(path)) > 0 for path in sorted(directory.iterdir())]
 
 
-@pytest.mark.parametrize("protocol", ["original", "danet"])
+@pytest.mark.parametrize("protocol", ["original", "danet", "segment"])
 def test_scores_equal_those_of_the_saved_predictions(
     protocol, command, data_directory, tmp_path, run_cli
 ):
@@ -59,10 +59,7 @@ def test_scores_equal_those_of_the_saved_predictions(
         open_dataset("generated_videos", data_directory),
         load_json(tmp_path / "metrics.json"),
     )
-    assert (
-        result["evaluation"]["scoring_size"]
-        == {"original": "original", "danet": [48, 64]}[protocol]
-    )
+    assert result["evaluation"]["scoring_size"] == ([48, 64] if protocol == "danet" else "original")
     classes = {entry["id"]: entry for entry in result["classes"]}
     assert list(classes) == [1, 5, 9, 13]
     for episode in load_json(tmp_path / "episodes.json")["episodes"]:

@@ -156,7 +156,7 @@ def test_output_never_replaces_the_support_masks(
 
 
 def test_missing_model_names_the_remedy(command, model_directory, tmp_path, run_failing_cli):
-    assert "Pass a model directory" in run_failing_cli(*command[:4], *command[6:])
+    assert "is not a model directory" in run_failing_cli(*command, "--model", tmp_path / "other")
     model = shutil.copytree(model_directory, tmp_path / "model")
     (model / "model.safetensors").write_text("truncated")
     assert "model.safetensors is not a valid" in run_failing_cli(*command, "--model", model)

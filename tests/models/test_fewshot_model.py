@@ -8,7 +8,7 @@ from flax import nnx
 from mmc_jax.errors import InputError
 from mmc_jax.models import hypercorrelation
 from mmc_jax.models.architecture import Architecture
-from mmc_jax.models.fewshot import TRAINABLE
+from mmc_jax.models.factory import TRAINABLE
 from mmc_jax.weights.model_directory import create_abstract_model
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 from collections import Counter
 
 import numpy as np
@@ -7,7 +8,11 @@ from hypothesis import strategies as st
 
 from mmc_jax.data_pipelines.youtube_vis import CLASSES_2019
 from mmc_jax.errors import InputError
-from mmc_jax.tasks.episodes import EpisodeSampler, sample_evaluation_episodes
+from mmc_jax.tasks.episodes import (
+    EpisodeSampler,
+    sample_balanced_episodes,
+    sample_evaluation_episodes,
+)
 from tests.support import create_catalog
 
 video_lengths = st.lists(st.integers(1, 9), min_size=2, max_size=9)
@@ -93,3 +98,23 @@ def test_evaluation_queries_are_all_videos_without_a_support(lengths, shots):
         assert len(episode.support_frames) == shots
         assert len(support_videos) == min(shots, len(lengths) - 1)
         assert sorted([*support_videos, *episode.query_videos]) == list(range(len(lengths)))
+
+
+def test_query_without_the_class_never_shows_it_even_unmasked():
+    catalog = create_catalog({1: [1] * 3, 2: [1] * 3})
+    catalog = dataclasses.replace(catalog, unmasked_classes=np.array([[3, 1], [4, 1]]))
+    sampler = dataclasses.replace(create_sampler(catalog), absent_probability=0.5)
+    episodes = [sampler.sample(step, 0) for step in range(600)]
+    videos = Counter(e.query_frames[0] for e in episodes if e.class_id == 1)
+    assert videos.keys() == {0, 1, 2, 5}
+    absent = [e.query_frames[0] < 3 for e in episodes if e.class_id == 2]
+    assert 0.4 < np.mean(absent) < 0.6
+
+
+def test_balanced_episodes_take_the_classes_in_turn():
+    catalog = create_catalog({1: [2] * 30, 2: [2] * 2, 3: [2] * 5})
+    episodes = sample_balanced_episodes(catalog, [1, 2, 3], 1, run_count=1, seed=0, count=300)
+    assert Counter(episode.class_id for episode in episodes) == {1: 100, 2: 100, 3: 100}
+    for _, class_id, [support], [query] in episodes:
+        assert query != catalog.frame_videos[support]
+        assert {query, catalog.frame_videos[support]} <= catalog.class_videos[class_id].keys()

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from mmc_jax.layers.linear import create_conv, create_embedding
+from mmc_jax.layers.linear import apply_depthwise_conv, create_conv, create_embedding
 from mmc_jax.layers.normalization import create_layer_norm
 from mmc_jax.layers.transformer import Mlp, gelu
 from mmc_jax.models.sam2.hiera import NORM_EPSILON, Grid
@@ -26,7 +26,9 @@ class ConvNextBlock(nnx.Module):
         self.gain = nnx.Param(jnp.ones(CHANNELS))
 
     def __call__(self, x: Grid) -> Grid:
-        return x + self.gain[...] * self.mlp(self.norm(self.depthwise_conv(x)))
+        return x + self.gain[...] * self.mlp(
+            self.norm(apply_depthwise_conv(self.depthwise_conv, x))
+        )
 
 
 class MemoryEncoder(nnx.Module):

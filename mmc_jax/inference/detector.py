@@ -1,0 +1,113 @@
+"""A few-shot network together with the supports of one video."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mmc_jax.errors import InputError
+from mmc_jax.inference.support_zoom import find_support_crop
+from mmc_jax.layers.resize import Size, create_resize_matrix
+from mmc_jax.media.supports import SupportImage
+from mmc_jax.tasks.comparators import EncodedSupport
+from mmc_jax.tasks.fewshot_predictor import FewShotPredictor, Logits
+from mmc_jax.tasks.voting import compute_mean_margin, compute_mean_probability, vote
+
+MAX_SUPPORT_OBJECT_PAIRS = 1024
+
+
+class Detector:
+    """Finds the class of each object id. Supports are encoded when they are first needed."""
+
+    def __init__(
+        self, predictor: FewShotPredictor, supports: Sequence[SupportImage], zoom_supports: bool
+    ) -> None:
+        pair_count = sum(len(support.object_ids) for support in supports)
+        if pair_count > MAX_SUPPORT_OBJECT_PAIRS:
+            raise InputError(
+                f"The support masks hold {pair_count} objects in total, and the limit is "
+                f"{MAX_SUPPORT_OBJECT_PAIRS}. Use fewer supports or objects."
+            )
+        self.object_ids = sorted({i for support in supports for i in support.object_ids})
+        self.resize_frame = predictor.preprocessing.resize_image
+        self._predictor = predictor
+        self._supports = supports
+        self._zooms_supports = zoom_supports
+
+    def predict_ids(self, frames: Iterable[np.ndarray], voting: str) -> Iterator[np.ndarray]:
+        """Yields each frame's object ids, from the network alone."""
+        canvases = ((self.resize_frame(frame), frame.shape[:2]) for frame in frames)
+        for logits, size in self._predict_logits(canvases, self.object_ids):
+            yield self._assign_ids(logits, size, voting)
+
+    def predict_probabilities(
+        self, frames: Iterable[tuple[Any, Size]], object_ids: list[int], output_size: Size
+    ) -> Iterator[dict[int, np.ndarray]]:
+        """`frames` yields a result of `resize_frame` and that frame's original size."""
+        for logits, size in self._predict_logits(frames, object_ids):
+            _, height, width = logits[object_ids[0]][0].shape
+            to_frame = self._predictor.preprocessing.create_output_matrices((height, width), size)
+            matrices = [
+                create_resize_matrix(len(matrix), length, "half_pixel") @ matrix
+                for matrix, length in zip(to_frame, output_size, strict=True)
+            ]
+            yield {i: np.asarray(compute_mean_probability(x, *matrices)) for i, x in logits.items()}
+
+    @cached_property
+    def _encoded_supports(self) -> dict[int, list[EncodedSupport]]:
+        encoded: dict[int, list[EncodedSupport]] = {i: [] for i in self.object_ids}
+        for image in self._supports:
+            for view in self._create_views(image):
+                for object_id, support in zip(view.object_ids, self._encode(view), strict=True):
+                    if not any(np.any(mask) for mask in support.masks):
+                        warnings.warn(
+                            f"Object {object_id} of the support mask {view.name} vanishes when it "
+                            "is resized to the model's feature grids, so it gives no information. "
+                            "Crop the image and the mask around the object.",
+                            stacklevel=1,
+                        )
+                    encoded[object_id].append(support)
+        return encoded
+
+    def _create_views(self, image: SupportImage) -> Iterator[SupportImage]:
+        """Yields a crop for each small object, and the whole image for the others."""
+        uncropped_ids = []
+        for object_id in image.object_ids:
+            if self._zooms_supports and (crop := find_support_crop(image.ids == object_id)):
+                yield SupportImage(image.name, image.pixels[crop], image.ids[crop], [object_id])
+            else:
+                uncropped_ids.append(object_id)
+        if uncropped_ids:
+            yield image._replace(object_ids=uncropped_ids)
+
+    def _encode(self, view: SupportImage) -> list[EncodedSupport]:
+        ids = self._predictor.preprocessing.resize_mask(view.ids)
+        masks = [ids == object_id for object_id in view.object_ids]
+        return self._predictor.encode_support(self.resize_frame(view.pixels), masks)
+
+    def _predict_logits(
+        self, frames: Iterable[tuple[np.ndarray, Size]], object_ids: list[int]
+    ) -> Iterator[tuple[dict[int, list[Logits]], Size]]:
+        support_sets = [self._encoded_supports[object_id] for object_id in object_ids]
+        for logits, size in self._predictor.predict_logits(frames, support_sets):
+            yield dict(zip(object_ids, logits, strict=True)), size
+
+    def _assign_ids(
+        self, logits_by_id: dict[int, list[Logits]], size: tuple[int, int], voting: str
+    ) -> np.ndarray:
+        """A pixel that several objects claim goes to the one with the largest mean margin."""
+        ids = np.zeros(size, np.uint8)
+        best_margin = None
+        for object_id, logits in logits_by_id.items():
+            matrices = self._predictor.get_output_matrices(logits[0].shape[-2:], size)
+            is_claimed = np.asarray(vote(logits, *matrices, voting))
+            if len(logits_by_id) > 1:
+                margin = np.where(is_claimed, compute_mean_margin(logits, *matrices), -np.inf)
+                if best_margin is not None:
+                    is_claimed = margin > best_margin
+                    margin = np.maximum(margin, best_margin)
+                best_margin = margin
+            ids[is_claimed] = object_id
+        return ids

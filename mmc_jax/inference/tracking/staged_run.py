@@ -1,0 +1,193 @@
+"""One video's pass through the few-shot network and the SAM 2.1 stages."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from mmc_jax.inference.detector import Detector
+from mmc_jax.inference.tracking.class_tracking import ClassTracker, list_keyframes
+from mmc_jax.inference.tracking.frame_matching import FrameMatcher
+from mmc_jax.inference.tracking.instance_tracking import InstanceTracker
+from mmc_jax.inference.tracking.quality import Quality
+from mmc_jax.inference.tracking.refinement import Detection, convert_to_detection, refine
+from mmc_jax.inference.tracking.sam import MAX_LOGIT, SamFrame, SamRunner, resize_map
+from mmc_jax.layers.resize import Size
+from mmc_jax.media.supports import SupportImage
+
+WINDOW_LENGTH = 32  # The most frames that are read ahead of the output.
+SUPPORT_SOURCES = ("auto", "own", "other")
+
+
+@dataclass(frozen=True)
+class StageOptions:
+    refine: bool
+    track: bool
+    quality: Quality
+    support_source: str
+
+
+class _Frame(NamedTuple):
+    sam: SamFrame
+    detector_canvas: np.ndarray | None
+
+
+class StagedRun:
+    """An object with a mask on a frame of the video is one instance. Any other is a class."""
+
+    def __init__(
+        self,
+        runner: SamRunner,
+        detector: Detector,
+        supports: Sequence[SupportImage],
+        options: StageOptions,
+        progress: tqdm,
+    ) -> None:
+        self._runner, self._detector, self._supports = runner, detector, supports
+        self._options, self._progress = options, progress
+        searched = supports if options.track and options.support_source != "other" else []
+        self._matcher = FrameMatcher(searched, force=options.support_source == "own")
+        self._input_size: Size | None = None
+        self._instances: dict[int, InstanceTracker] = {}
+        self._reported_indices: set[int] = set()
+
+    def segment(self, frames: Iterable[np.ndarray], is_reiterable: bool) -> Iterator[np.ndarray]:
+        """Yields each frame's object ids. Reiterable frames are read up to three times."""
+        with tempfile.TemporaryDirectory(prefix="mmc-") as name:
+            slots = self._options.quality.recent_slots
+            self._instances = {
+                i: InstanceTracker(Path(name, str(i)), slots) for i in self._detector.object_ids
+            }
+            if is_reiterable:
+                self._search_frames(frames)
+                self._track_backwards(self._read_in_reverse(frames, Path(name)))
+            for window in self._read_windows(frames, is_searching=not is_reiterable):
+                if not is_reiterable:
+                    self._track_backwards(frame.sam for frame in reversed(window))
+                yield from self._segment_window(window)
+
+    def _list_class_ids(self) -> list[int]:
+        return [object_id for object_id, tracker in self._instances.items() if not tracker.masks]
+
+    def _search_frames(self, frames: Iterable[np.ndarray]) -> None:
+        if not self._matcher.is_finished:
+            for index, pixels in enumerate(frames):
+                self._matcher.add_frame(index, pixels)
+                if self._matcher.is_finished:
+                    break
+        self._assign_masks()
+
+    def _assign_masks(self) -> None:
+        for tracker in self._instances.values():
+            tracker.masks = {}
+        for support_index, (frame_index, _) in self._matcher.matches.items():
+            support = self._supports[support_index]
+            for object_id in support.object_ids:
+                self._instances[object_id].masks[frame_index] = support.ids == object_id
+
+    def _create_frame(self, index: int, pixels: np.ndarray) -> SamFrame:
+        size = pixels.shape[:2]
+        self._input_size = self._input_size or self._options.quality.get_input_size(size)
+        canvas = Image.fromarray(pixels).resize(self._input_size[::-1], Image.Resampling.BILINEAR)
+        return SamFrame(self._runner, index, size, np.asarray(canvas), lambda: self._report(index))
+
+    def _report(self, index: int) -> None:
+        """Counts a frame when it is first encoded or output, whichever pass does that."""
+        if index not in self._reported_indices:
+            self._reported_indices.add(index)
+            self._progress.update()
+
+    def _read_in_reverse(self, frames: Iterable[np.ndarray], directory: Path) -> Iterator[SamFrame]:
+        """Yields the frames that backward tracking needs. They wait on disk, as JPEG files."""
+        trackers = self._instances.values()
+        last_index = max((max(tracker.masks) for tracker in trackers if tracker.masks), default=0)
+        indices = []
+        for index, pixels in zip(range(last_index + 1 if last_index else 0), frames, strict=False):
+            if any(tracker.needs_backward_step(index) for tracker in trackers):
+                canvas = Image.fromarray(self._create_frame(index, pixels).canvas)
+                canvas.save(directory / f"{index}.jpg", quality=95, subsampling=0)
+                indices.append(index)
+        for index in reversed(indices):
+            with Image.open(path := directory / f"{index}.jpg") as image:
+                pixels = np.asarray(image)
+            path.unlink()
+            yield self._create_frame(index, pixels)
+
+    def _track_backwards(self, frames: Iterable[SamFrame]) -> None:
+        for frame in frames:
+            for tracker in self._instances.values():
+                if tracker.needs_backward_step(frame.index):
+                    tracker.step_backward(frame)
+
+    def _read_windows(
+        self, frames: Iterable[np.ndarray], is_searching: bool
+    ) -> Iterator[list[_Frame]]:
+        """A window is a single frame unless later frames can change its result."""
+        window = []
+        for index, pixels in enumerate(frames):
+            if is_searching and not self._matcher.is_finished:
+                earlier_matches = dict(self._matcher.matches)
+                self._matcher.add_frame(index, pixels)
+                if self._matcher.matches != earlier_matches:
+                    self._assign_masks()
+            has_classes = bool(self._list_class_ids())
+            canvas = self._detector.resize_frame(pixels) if has_classes else None
+            window.append(_Frame(self._create_frame(index, pixels), canvas))
+            is_open = has_classes or (is_searching and not self._matcher.is_finished)
+            if len(window) == WINDOW_LENGTH or not (is_open and self._options.track):
+                yield window
+                window = []
+        if window:
+            yield window
+
+    def _segment_window(self, window: list[_Frame]) -> Iterator[np.ndarray]:
+        class_logits = self._segment_classes(window)
+        for position, (frame, _) in enumerate(window):
+            ids, best_logits = np.zeros(frame.size, np.uint8), np.zeros(frame.size, np.float32)
+            for object_id, tracker in self._instances.items():
+                is_class = object_id in class_logits
+                logits = (
+                    class_logits[object_id][position] if is_class else tracker.step_forward(frame)
+                )
+                if logits is None:  # The user's own mask outranks every prediction.
+                    logits = (
+                        4 * MAX_LOGIT * resize_map(tracker.masks[frame.index] - 0.5, frame.size)
+                    )
+                elif logits.max() > 0:
+                    logits = frame.upsample_logits(logits)
+                else:
+                    continue
+                ids[logits > best_logits] = object_id
+                np.maximum(best_logits, logits, out=best_logits)
+            self._report(frame.index)
+            self._reported_indices.remove(frame.index)
+            yield ids
+
+    def _segment_classes(self, window: list[_Frame]) -> dict[int, list[np.ndarray]]:
+        if not (class_ids := self._list_class_ids()):
+            return {}
+        options, frames = self._options, [frame.sam for frame in window]
+        positions = list_keyframes(len(window), options.quality.detection_interval)
+        keyframes = [(window[i].detector_canvas, frames[i].size) for i in positions]
+        maps = list(
+            self._detector.predict_probabilities(keyframes, class_ids, frames[0].logit_size)
+        )
+        detect: Callable[[SamFrame, np.ndarray], Detection] = (
+            refine if options.refine else lambda _, x: convert_to_detection(x)
+        )
+        if not options.track:
+            return {i: [detect(frames[0], maps[0][i]).logits] for i in class_ids}
+        return {
+            i: ClassTracker(
+                frames,
+                {p: x[i] for p, x in zip(positions, maps, strict=True)},
+                detect,
+                options.quality,
+            ).track()
+            for i in class_ids
+        }
