@@ -16,6 +16,8 @@ MAX_POINTS_PER_REGION = 6
 POINTS_WITH_BOX = 3
 MIN_IOU_GAIN = 0.01
 MIN_PREDICTED_IOU = 0.5
+# The IoU of a mask peaks at a threshold below 0.5, so the odds of foreground are raised by this.
+FOREGROUND_ODDS = 2.0
 
 
 class Detection(NamedTuple):
@@ -39,6 +41,7 @@ def convert_to_detection(probabilities: np.ndarray) -> Detection:
 
 def refine(frame: SamFrame, probabilities: np.ndarray) -> Detection:
     """Prompts the decoder inside each region, and keeps the masks that best explain the map."""
+    probabilities = FOREGROUND_ODDS * probabilities / (1 + (FOREGROUND_ODDS - 1) * probabilities)
     regions = list_regions(probabilities > 0.5)
     if not regions:
         return Detection(frame.create_empty_logits(), 0.0)
