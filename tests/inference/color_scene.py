@@ -73,5 +73,10 @@ class ColorDetector:
 
     def predict_probabilities(self, frames, object_ids, output_size):
         for pixels, _ in frames:
-            probabilities = resize_map(select_colors(pixels, ["first", "second"]), output_size)
+            # As with the real head, one member is much less certain than the other.
+            first, second = (
+                resize_map(select_colors(pixels, [name]), output_size) > 0.2
+                for name in ("first", "second")
+            )
+            probabilities = first + 0.58 * second
             yield dict.fromkeys(object_ids, probabilities)

@@ -130,3 +130,9 @@ def test_portrait_square_and_wide_frames_get_as_many_pixels(name):
     assert sizes[0][0] < sizes[0][1]
     assert np.prod(sizes[2]) == pytest.approx(np.prod(sizes[0]), rel=0.02)
     assert not np.any(np.array(sizes) % 32)
+
+
+@pytest.mark.parametrize(("frame_count", "expected"), [(1, {"second"}), (12, set())])
+def test_uncertain_detection_counts_in_an_image_but_not_alone_in_a_video(frame_count, expected):
+    frames = [render(time, "second") for time in range(frame_count)]
+    assert list_found_per_frame(segment(frames, FOREIGN)) == [expected] * frame_count

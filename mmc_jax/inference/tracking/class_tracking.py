@@ -15,8 +15,12 @@ from mmc_jax.inference.tracking.refinement import Detection, list_regions
 from mmc_jax.inference.tracking.sam import MAX_LOGIT, SamFrame, Track
 
 # Mean coarse probabilities inside a mask.
-MIN_START_PROBABILITY = 0.6  # For a detected region to start a track or to join one.
-MIN_TRACK_PROBABILITY = 0.4  # Over all the keyframes of a window, for its track to be kept.
+# For a detection to start a track, with one, two, and more keyframes. Each keyframe is another
+# chance of a false detection.
+MIN_START_PROBABILITIES = (0.4, 0.5, 0.6)
+# For a region to join a track, and over all keyframes for the track to be kept. It is lower because
+# the best member of a frame lowers the probability of the others.
+MIN_TRACK_PROBABILITY = 0.4
 MIN_REGION_PROBABILITY = 0.05  # For a tracked region to survive a keyframe.
 MAX_NEW_REGION_OVERLAP = 0.25  # The share of a new member that the track may already cover.
 
@@ -40,15 +44,19 @@ class ClassTracker:
     def track(self) -> list[np.ndarray]:
         """Returns each frame's logits."""
         empty = [frame.create_empty_logits() for frame in self.frames]
+        min_start_probability = MIN_START_PROBABILITIES[: len(self.probabilities)][-1]
+        if max(x.max() for x in self.probabilities.values()) < min_start_probability:
+            return empty
+        starts = []
         for position, probabilities in self.probabilities.items():
-            if probabilities.max() >= MIN_START_PROBABILITY:
-                detection = self.detect(self.frames[position], probabilities)
-                if _average_inside(detection.logits > 0, probabilities) >= MIN_START_PROBABILITY:
-                    self._detections[position] = detection
-        if not self._detections:
+            self._detections[position] = self.detect(self.frames[position], probabilities)
+            mask = self._detections[position].logits > 0
+            if _average_inside(mask, probabilities) >= min_start_probability:
+                starts.append(position)
+        if not starts:
             return empty
 
-        start = max(self._detections, key=lambda position: self._detections[position].quality)
+        start = max(starts, key=lambda position: self._detections[position].quality)
         self._logits = list(empty)
         self._logits[start] = self._detections[start].logits
         seed = self._logits[start]
@@ -90,14 +98,12 @@ class ClassTracker:
         return bool(rejected)
 
     def _add_new_members(self, position: int, direction: int) -> bool:
-        if position not in self._detections:
-            return False
         detected, is_tracked = self._detections[position].logits, self._logits[position] > 0
         regions = [
             region
             for region in list_regions(detected > 0)
             if is_tracked[region].mean() <= MAX_NEW_REGION_OVERLAP
-            and _average_inside(region, self.probabilities[position]) >= MIN_START_PROBABILITY
+            and _average_inside(region, self.probabilities[position]) >= MIN_TRACK_PROBABILITY
         ]
         if not regions:
             return False
