@@ -38,7 +38,10 @@ class MatchingBlock(nnx.Module):
     def __call__(self, x: ClipMap, affinity: Float[Array, "b t n n"]) -> ClipMap:
         normalized = self.input_norm(x)
         cells = rearrange(normalized, "b t h w c -> b t (h w) c")
-        summary = jnp.concatenate([cells.mean(axis=2), cells.max(axis=2)], axis=-1)
+        # The gradient of `max` divides by the number of cells that equal the result. That is 0,
+        # and the gradient NaN, when XLA recomputes the cells with another rounding.
+        maxima = jnp.take_along_axis(cells, cells.argmax(axis=2, keepdims=True), axis=2)
+        summary = jnp.concatenate([cells.mean(axis=2), maxima[:, :, 0]], axis=-1)
         context = self.similar_cells(einsum("btij,btjc->btic", affinity, cells))
         context += self.all_cells(summary)[:, :, None]
         return x + self.output(gelu(self.neighbours(normalized) + context.reshape(x.shape)))
