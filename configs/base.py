@@ -6,7 +6,12 @@ from ml_collections import ConfigDict, config_dict
 def get_config(variant: str = "multigrid") -> ConfigDict:
     config = ConfigDict()
     config.seed = 0  # Seeds initialisation, training episodes, augmentation and dropout.
-    config.dtype = "float32"
+    config.dtype = "float32"  # Or bfloat16, for the operands of matrix products.
+
+    config.mesh = mesh = ConfigDict()
+    # Devices that share one copy of the weights and the optimiser state. 1 is data parallelism,
+    # and -1 shards them over all devices.
+    mesh.shard_count = 1
 
     config.model = model = ConfigDict()
     model.variant = variant  # baseline (HSNet), query, stacked, multigrid or matching.
@@ -33,6 +38,7 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     config.data = data = ConfigDict()
     data.name = "youtube_vis"  # youtube_vis, coco or generated_videos.
     data.data_dir = ""  # The --data_dir of `prepare`. Generated videos default to WORKDIR/data.
+    data.cache_dir = ""  # For copies of a bucket's shards. The default is ~/.cache/mmc_jax/shards.
     data.fold = config_dict.placeholder(int)
     data.fold = 1  # None holds out no class.
     data.holdout_modulus = 0  # Images whose id it divides are for evaluation only. 0 means none.
@@ -45,6 +51,9 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     config.train = train = ConfigDict()
     train.init_from = "scratch"  # scratch or a model directory.
     train.batch_size = 4  # Global, across all devices.
+    # Parts in which a batch is processed. 0 is one episode per device on CPU, and otherwise 1.
+    train.accumulation_steps = 0
+    train.rematerialize = False  # Recomputes activations for the gradient, to save memory.
     train.shots = 1
     train.min_mask_share = 0.0  # Masks that cover less of their frame are left out.
     train.epochs = 50
@@ -58,6 +67,7 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     train.log_every_steps = 20
     train.image_every_steps = 500
     train.checkpoint_every_steps = 200
+    train.eval_every_steps = 0  # Runs the `eval` protocol for TensorBoard. 0 means never.
 
     config.eval = evaluation = ConfigDict()
     evaluation.split = "test"  # test (the fold's unseen classes) or train.

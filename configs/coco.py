@@ -28,6 +28,7 @@ def get_config(variant: str = "matching") -> ConfigDict:
     config.data.absent_probability = 0.25
 
     config.train.batch_size = 8
+    config.train.accumulation_steps = 1
     config.train.epochs = 1
     config.train.episodes_per_class = 100
     config.train.min_mask_share = 0.004  # About four patches.

@@ -26,6 +26,7 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     config.data.image_size = (48, 64)
 
     config.train.batch_size = 8
+    config.train.accumulation_steps = 1
     config.train.epochs = 3
     config.train.learning_rate = 2e-3
     config.train.image_every_steps = 100

@@ -41,7 +41,9 @@ def prepare_dataset(
     return read_index(directory)
 
 
-def open_dataset(name: str, data_directory: Path) -> RecordIndex:
+def open_dataset(
+    name: str, data_directory: Path, cache_directory: Path | None = None
+) -> RecordIndex:
     """Opens a prepared dataset. Generated videos are prepared on first use."""
     check_choice("data.name", name, LAYOUTS)
     directory = data_directory / name / VERSION

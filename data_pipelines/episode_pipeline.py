@@ -1,6 +1,6 @@
 """The tf.data pipeline that streams batches of training episodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def read_batches(
     index: RecordIndex,
     sampler: EpisodeSampler,
     preprocessing: Preprocessing,
-    batch_indices: range,
+    batch_indices: Sequence[int],
     steps: range,
 ) -> Iterator[Batch]:
     """Yields, for each of `steps`, the episodes at `batch_indices` as a `FewShotTask` batch."""

@@ -55,16 +55,26 @@ def render_video(
         yield np.clip(image + rng.normal(0, 4, image.shape), 0, 255).astype(np.uint8), masks
 
 
-def write_dataset(directory: Path, video_count: int = VIDEO_COUNT) -> None:
+def write_dataset(
+    directory: Path, video_count: int = VIDEO_COUNT, frame_size: tuple[int, int] = FRAME_SIZE
+) -> None:
     """Writes a dataset in YouTube-VIS layout."""
+
+    def resize(pixels: np.ndarray) -> np.ndarray:
+        return np.asarray(Image.fromarray(pixels).resize(frame_size[::-1]))
+
     videos: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for video_id in range(1, video_count + 1):
-        frames = list(render_video(video_id, (video_id - 1) % CLASS_COUNT + 1, FRAME_COUNT))
+        rendered = render_video(video_id, (video_id - 1) % CLASS_COUNT + 1, FRAME_COUNT)
+        frames = [
+            (resize(image), {i: resize(mask) for i, mask in masks.items()})
+            for image, masks in rendered
+        ]
         file_names = [f"video_{video_id:03d}/{time:05d}.jpg" for time in range(FRAME_COUNT)]
         for name, (image, _) in zip(file_names, frames, strict=True):
             _write_frame(directory / "JPEGImages" / name, image)
-        height, width = FRAME_SIZE
+        height, width = frame_size
         videos.append({"id": video_id, "height": height, "width": width, "file_names": file_names})
         for class_id in frames[0][1]:
             segmentations = [_encode_run_lengths(masks[class_id]) for _, masks in frames]

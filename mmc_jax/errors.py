@@ -1,10 +1,14 @@
-"""The error type for invalid user input, and validators that raise it."""
+"""The error types, and validators of user input."""
 
 from collections.abc import Collection, Iterable
 
 
 class InputError(ValueError):
     """Invalid input. The message names the file or setting, the cause and the remedy."""
+
+
+class Preempted(Exception):
+    """Training has saved a checkpoint and stopped, because a process received SIGTERM."""
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:

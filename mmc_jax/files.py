@@ -2,14 +2,16 @@
 
 import hashlib
 import json
-import shutil
-import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mmc_jax.errors import InputError
+from mmc_jax.storage import is_remote, remove_tree
+
+STAGING_PREFIX = ".incomplete-"
 
 
 def read_json(path: Path, **options: Any) -> Any:
@@ -40,8 +42,11 @@ def report_malformed_file(path: Path, expected_content: str) -> Iterator[None]:
 
 
 def compute_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb") as file:  # hashlib.file_digest rejects a bucket's files.
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 @contextmanager
@@ -71,7 +76,8 @@ def stage_outputs(directory: Path, names: Sequence[str], *, overwrite: bool) -> 
         check_outputs_absent(directory, names)
     is_new_directory = not directory.exists()
     directory.mkdir(parents=True, exist_ok=True)
-    staging_directory = Path(tempfile.mkdtemp(prefix=".incomplete-", dir=directory))
+    staging_directory = directory / f"{STAGING_PREFIX}{uuid.uuid4().hex}"
+    staging_directory.mkdir()
     try:
         yield staging_directory
         for name in names:
@@ -81,7 +87,7 @@ def stage_outputs(directory: Path, names: Sequence[str], *, overwrite: bool) -> 
             if source.exists():
                 source.replace(target)
     finally:
-        shutil.rmtree(staging_directory)
-        if is_new_directory:
+        remove_tree(staging_directory)
+        if is_new_directory and not is_remote(directory):
             with suppress(OSError):  # Succeeds only if the directory is still empty.
                 directory.rmdir()

@@ -3,8 +3,14 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from mmc_jax.errors import InputError
+from mmc_jax.storage import is_remote, to_path
+
+CLUSTER_FLAGS = ("coordinator", "process_count", "process_index")
 OVERRIDE_PREFIX = "--config."
+BENCHMARK_WORK = ("inference", "tracking", "training", "pipeline", "evaluation")
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -22,8 +28,9 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
             parser.error(f"{token} has no value. Write {token}=VALUE.")
         overrides[key] = value
     arguments = parser.parse_args(remaining)
-    if overrides and not getattr(arguments, "config", None):
+    if overrides and not (getattr(arguments, "config", None) or arguments.module == "benchmark"):
         parser.error(f"{OVERRIDE_PREFIX}{next(iter(overrides))} needs a command with --config.")
+    _check_cluster_flags(parser, arguments)
     arguments.overrides = overrides
     return arguments
 
@@ -32,6 +39,25 @@ def _parse_path(text: str) -> Path:
     if not text or "://" in text:
         raise argparse.ArgumentTypeError(f"{text!r} is not a local path")
     return Path(text).expanduser()
+
+
+def _parse_storage_path(text: str) -> Path:
+    try:
+        return to_path(text) if is_remote(text) else _parse_path(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
+def _check_cluster_flags(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    values = [getattr(arguments, name, None) for name in CLUSTER_FLAGS]
+    if values == [None] * 3:
+        return
+    if None in values or not arguments.distributed:
+        parser.error(
+            "Pass --distributed, --coordinator, --process_count and --process_index together."
+        )
+    if not 0 <= arguments.process_index < arguments.process_count:
+        parser.error(f"--process_index is {arguments.process_index}. Use 0 to --process_count - 1.")
 
 
 def _create_parser() -> argparse.ArgumentParser:
@@ -55,9 +81,16 @@ def _create_parser() -> argparse.ArgumentParser:
         return command
 
     def add_path(
-        command: argparse.ArgumentParser, name: str, help_text: str, **options: object
+        command: argparse.ArgumentParser,
+        name: str,
+        help_text: str,
+        *,
+        bucket: bool = False,
+        **options: Any,
     ) -> None:
-        command.add_argument(name, type=_parse_path, help=help_text, **options)  # type: ignore[arg-type]
+        command.add_argument(
+            name, type=_parse_storage_path if bucket else _parse_path, help=help_text, **options
+        )
 
     def add_config(command: argparse.ArgumentParser, required: bool = True) -> None:
         command.add_argument(
@@ -66,6 +99,17 @@ def _create_parser() -> argparse.ArgumentParser:
             metavar="FILE[:VARIANT]",
             help="a config file or a built-in name; --config.KEY=VALUE overrides one setting",
         )
+
+    def add_distributed(command: argparse.ArgumentParser) -> None:
+        group = command.add_argument_group("several hosts")
+        group.add_argument(
+            "--distributed", action="store_true", help="join the cluster's other processes"
+        )
+        group.add_argument(
+            "--coordinator", metavar="HOST:PORT", help="process 0, if JAX cannot detect the cluster"
+        )
+        group.add_argument("--process_count", type=int, metavar="N", help="with --coordinator")
+        group.add_argument("--process_index", type=int, metavar="I", help="with --coordinator")
 
     def add_overwrite(command: argparse.ArgumentParser) -> None:
         command.add_argument("--overwrite", action="store_true", help="replace earlier output")
@@ -103,6 +147,9 @@ def _create_parser() -> argparse.ArgumentParser:
     command.add_argument(
         "--voting", choices=("peak", "mean"), help="how supports are combined without SAM 2.1"
     )
+    command.add_argument(
+        "--dtype", choices=("float32", "bfloat16"), default="float32", help="of matrix products"
+    )
     add_overwrite(command)
 
     command = add_command(
@@ -112,9 +159,24 @@ def _create_parser() -> argparse.ArgumentParser:
         "youtube_vis --source ~/youtube_vis_2019 --data_dir data",
     )
     command.add_argument("dataset", choices=("youtube_vis", "coco"), help="the layout")
-    add_path(command, "--source", "the extracted dataset", required=True, metavar="DIR")
-    add_path(command, "--data_dir", "receives the TFRecords", required=True, metavar="DIR")
-    add_path(command, "--annotations", "the JSON file, if it has an unusual name", metavar="FILE")
+    add_path(
+        command, "--source", "the extracted dataset", bucket=True, required=True, metavar="DIR"
+    )
+    add_path(
+        command, "--data_dir", "receives the TFRecords", bucket=True, required=True, metavar="DIR"
+    )
+    add_path(
+        command,
+        "--annotations",
+        "the JSON file, if it has an unusual name",
+        bucket=True,
+        metavar="FILE",
+    )
+    command.add_argument(
+        "--beam_options",
+        metavar="OPTIONS",
+        help="run on Apache Beam, as in --beam_options='--direct_num_workers=2'",
+    )
 
     command = add_command(
         "train",
@@ -123,7 +185,15 @@ def _create_parser() -> argparse.ArgumentParser:
         "--config=configs/quickstart.py:multigrid --workdir=runs/quickstart",
     )
     add_config(command)
-    add_path(command, "--workdir", "receives checkpoints and model/", required=True, metavar="DIR")
+    add_path(
+        command,
+        "--workdir",
+        "receives checkpoints and model/",
+        bucket=True,
+        required=True,
+        metavar="DIR",
+    )
+    add_distributed(command)
 
     command = add_command(
         "eval",
@@ -132,9 +202,12 @@ def _create_parser() -> argparse.ArgumentParser:
         "--config=configs/quickstart.py:multigrid --workdir=runs/quickstart",
     )
     add_config(command)
-    add_path(command, "--workdir", "receives metrics.json", required=True, metavar="DIR")
+    add_path(
+        command, "--workdir", "receives metrics.json", bucket=True, required=True, metavar="DIR"
+    )
+    add_distributed(command)
     command.add_argument("--model", help="a model directory (default: DIR/model)")
-    add_path(command, "--episodes", "replay a saved episodes.json", metavar="FILE")
+    add_path(command, "--episodes", "replay a saved episodes.json", bucket=True, metavar="FILE")
     command.add_argument(
         "--save_predictions", action="store_true", help="write the masks to DIR/predictions"
     )
@@ -150,7 +223,7 @@ def _create_parser() -> argparse.ArgumentParser:
     command = add_command(
         "report", "report", "show results beside the published numbers", "runs/fold1 runs/fold2"
     )
-    add_path(command, "workdirs", "holds metrics.json", nargs="+", metavar="WORKDIR")
+    add_path(command, "workdirs", "holds metrics.json", bucket=True, nargs="+", metavar="WORKDIR")
 
     command = add_command(
         "convert",
@@ -159,9 +232,21 @@ def _create_parser() -> argparse.ArgumentParser:
         "best_model.pt --config=configs/youtube_vis.py:baseline --output hsnet\n"
         "  mmc convert hsnet --output hsnet.pt",
     )
-    add_path(command, "checkpoint", "a state dict file or a model directory", metavar="CHECKPOINT")
+    add_path(
+        command,
+        "checkpoint",
+        "a state dict file or a model directory",
+        bucket=True,
+        metavar="CHECKPOINT",
+    )
     add_config(command, required=False)
-    add_path(command, "--output", "a model directory, or a .pt or .safetensors file", required=True)
+    add_path(
+        command,
+        "--output",
+        "a model directory, or a .pt or .safetensors file",
+        bucket=True,
+        required=True,
+    )
     add_overwrite(command)
 
     command = add_command(
@@ -169,4 +254,21 @@ def _create_parser() -> argparse.ArgumentParser:
     )
     add_path(command, "cases", "a reference case", nargs="+", metavar="CASE.json")
     command.add_argument("--model", help="a model directory whose weights replace the case's")
+
+    command = add_command(
+        "benchmark",
+        "benchmark",
+        "time the models and the input pipeline on this machine's devices",
+        "--config=youtube_vis:baseline --work inference training --json times.json",
+    )
+    add_config(command, required=False)
+    command.add_argument(
+        "--work", nargs="+", choices=BENCHMARK_WORK, default=BENCHMARK_WORK, help="default: all"
+    )
+    command.add_argument("--seconds", type=float, default=3, help="least duration of a row")
+    command.add_argument(
+        "--mask_share", type=float, default=0.07, help="of a support that its mask covers"
+    )
+    add_path(command, "--json", "receives the rows", metavar="FILE")
+    add_path(command, "--trace", "receives a profiler trace of each row", metavar="DIR")
     return parser

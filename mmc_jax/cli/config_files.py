@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from mmc_jax import configs
 from mmc_jax.errors import InputError, check_choice, check_minimum
+from mmc_jax.layers.computation import DTYPES
 
 BUILT_IN_DIRECTORY = Path(configs.__file__).parent
 OPTIONAL_KEYS = ("data.fold", "train.steps")
@@ -41,7 +42,7 @@ def load_config(argument: str, overrides: Mapping[str, str]) -> ConfigDict:
         section, _, field = key.rpartition(".")
         parent = config[section] if section else config
         parent[field] = _parse_value(key, text, parent.get_type(field))
-    check_choice("dtype", config.dtype, ("float32",))
+    check_choice("dtype", config.dtype, DTYPES)
     check_minimum("seed", config.seed, 0)
     return config
 

@@ -1,14 +1,42 @@
 """Translating a config into the explicit arguments that the library takes."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ml_collections import ConfigDict
 
-from mmc_jax.errors import InputError
+from mmc_jax.errors import InputError, check_choice, check_minimum
+from mmc_jax.evaluation.fewshot import PROTOCOLS
+from mmc_jax.evaluation.segment_protocol import SegmentVideo
+from mmc_jax.inference.segmenter import Segmenter
+from mmc_jax.inference.tracking.quality import QUALITIES
 from mmc_jax.models.architecture import Architecture
+from mmc_jax.processes import run_on_main_process
+from mmc_jax.storage import to_path
 from mmc_jax.tasks.preprocessing import Preprocessing
+from mmc_jax.tasks.voting import VOTING_RULES
+from mmc_jax.training.step import StepOptions
 from mmc_jax.weights.model_directory import StoredModel
+
+if TYPE_CHECKING:
+    from mmc_jax.data_pipelines.record_index import RecordIndex
+
+MINIMUM_VALUES = {
+    "train.batch_size": 1,
+    "train.accumulation_steps": 0,
+    "train.shots": 1,
+    "train.epochs": 1,
+    "train.episodes_per_class": 1,
+    "train.dice_weight": 0,
+    "train.feature_cache_gigabytes": 0,
+    "train.eval_every_steps": 0,
+    "eval.shots": 1,
+    "eval.runs": 1,
+    "eval.seed": 0,
+    "eval.episode_count": 0,
+}
 
 
 def get_architecture(config: ConfigDict) -> Architecture:
@@ -19,15 +47,41 @@ def get_preprocessing(config: ConfigDict) -> Preprocessing:
     return Preprocessing(config.data.image_size, config.data.resize_mode)
 
 
-def get_data_directory(config: ConfigDict, workdir: Path) -> Path:
-    if config.data.data_dir and "://" not in config.data.data_dir:
-        return Path(config.data.data_dir).expanduser()
-    if config.data.name == "generated_videos" and not config.data.data_dir:
-        return workdir / "data"
-    raise InputError(
-        f"data.data_dir is {config.data.data_dir!r}. Pass --config.data.data_dir=DIR, with the "
-        "local --data_dir of `prepare`."
-    )
+def get_step_options(config: ConfigDict) -> StepOptions:
+    train = config.train
+    return StepOptions(config.seed, config.dtype, train.accumulation_steps, train.rematerialize)
+
+
+def check_ranges(config: ConfigDict, sections: tuple[str, ...] = ("train", "eval")) -> None:
+    for key, minimum in MINIMUM_VALUES.items():
+        if key.startswith(sections):
+            check_minimum(key, config[key], minimum)
+    if "eval" in sections:
+        check_choice("eval.protocol", config.eval.protocol, (*PROTOCOLS, "segment"))
+        check_choice("eval.voting", config.eval.voting, VOTING_RULES)
+        check_choice("eval.quality", config.eval.quality, QUALITIES)
+
+
+def create_segment_function(config: ConfigDict, model: StoredModel) -> SegmentVideo:
+    stages, segmenter = model.config.stages, Segmenter(model, config.dtype)
+    voting = None if stages.refine or stages.track else config.eval.voting
+    return partial(segmenter.segment_video, quality=config.eval.quality, voting=voting)
+
+
+def open_configured_dataset(config: ConfigDict, workdir: Path) -> "RecordIndex":
+    from mmc_jax.data_pipelines.datasets import GENERATED, open_dataset  # Imports TensorFlow.
+
+    settings = config.data
+    if not (settings.data_dir or settings.name == GENERATED):
+        raise InputError(
+            "data.data_dir is empty. Pass --config.data.data_dir=DIR, with the --data_dir of "
+            "`prepare`."
+        )
+    directory = to_path(settings.data_dir) if settings.data_dir else workdir / "data"
+    if settings.name == GENERATED:  # One process generates it, and the others wait.
+        run_on_main_process(lambda: open_dataset(GENERATED, directory) and None)
+    cache_directory = Path(settings.cache_dir).expanduser() if settings.cache_dir else None
+    return open_dataset(settings.name, directory, cache_directory)
 
 
 def check_model_settings(config: ConfigDict, model: StoredModel, *, fine_tuning: bool) -> None:

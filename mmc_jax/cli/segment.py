@@ -23,7 +23,7 @@ def run(arguments: Namespace) -> None:
     video = Video(arguments.video)
     names = ("quality", "support_source", "refine", "track", "voting")
     options = {name: getattr(arguments, name) for name in names}
-    segmenter = Segmenter.from_pretrained(arguments.model)
+    segmenter = Segmenter.from_pretrained(arguments.model, dtype=arguments.dtype)
     masks = segmenter.segment_video(video.path, arguments.support, show_progress=True, **options)
     frame_count = write_segmentation(video, masks, output_directory, overwrite=arguments.overwrite)
     mask_directory, overlay_path = (output_directory / name for name in OUTPUT_NAMES)

@@ -7,13 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from flax import nnx
 from ml_collections import ConfigDict
 
 from mmc_jax.cli import experiment
 from mmc_jax.cli.config_files import flatten_config, load_config
-from mmc_jax.data_pipelines.datasets import open_dataset
+from mmc_jax.cli.dataset_evaluation import DatasetEvaluation
 from mmc_jax.data_pipelines.episode_pipeline import read_batches
-from mmc_jax.errors import check_minimum, format_names
+from mmc_jax.errors import format_names
+from mmc_jax.processes import (
+    check_same_settings,
+    check_shared_directory,
+    is_main_process,
+    run_on_main_process,
+)
 from mmc_jax.tasks.catalog import Catalog, ClassSplit
 from mmc_jax.tasks.episodes import EpisodeSampler
 from mmc_jax.tasks.fewshot import FewShotTask
@@ -21,10 +28,11 @@ from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.tasks.task import BatchReader
 from mmc_jax.training.feature_cache import FeatureCache
 from mmc_jax.training.initialization import create_initial_tensors
-from mmc_jax.training.loop import Schedule, train
+from mmc_jax.training.locking import lock_workdir
+from mmc_jax.training.loop import Schedule, Trainer
 from mmc_jax.training.optimizer import create_optimizer
-from mmc_jax.training.step import create_mesh
-from mmc_jax.training.workdir import MODEL_DIRECTORY, lock_workdir, record_settings
+from mmc_jax.training.sharding import check_batch_size, create_mesh, list_local_batch_indices
+from mmc_jax.training.workdir import MODEL_DIRECTORY, record_settings
 from mmc_jax.weights.backbone_weights import load_backbone
 from mmc_jax.weights.model_config import (
     CONFIG_FILENAME,
@@ -44,6 +52,11 @@ from mmc_jax.weights.torch_layout import export_tensors, get_tensor_shapes
 # A resumed run may change settings with these prefixes. The two paths are compared by content.
 RESUMABLE_CHANGES = (
     "eval.",
+    "mesh.",
+    "train.accumulation_steps",
+    "train.rematerialize",
+    "train.eval_every_steps",
+    "data.cache_dir",
     "train.feature_cache_gigabytes",
     "train.steps",
     "train.epochs",
@@ -54,19 +67,29 @@ RESUMABLE_CHANGES = (
     "data.data_dir",
     "model.backbone_weights",
 )
+# A run may change these when it resumes, but its processes must agree on them.
+SYNCHRONIZED_SETTINGS = (
+    "mesh.shard_count",
+    "train.accumulation_steps",
+    "train.rematerialize",
+    "train.steps",
+    "train.epochs",
+    "train.episodes_per_class",
+    "train.checkpoint_every_steps",
+    "train.eval_every_steps",
+)
 
 
 def run(arguments: Namespace) -> None:
     config, workdir = load_config(arguments.config, arguments.overrides), arguments.workdir
-    for key in ("batch_size", "shots", "epochs", "episodes_per_class"):
-        check_minimum(f"train.{key}", config.train[key], 1)
-    for key in ("dice_weight", "feature_cache_gigabytes"):
-        check_minimum(f"train.{key}", config.train[key], 0)
     settings = config.train
+    experiment.check_ranges(config, ("train", "eval") if settings.eval_every_steps else ("train",))
     experiment.get_architecture(config)
     task = FewShotTask(experiment.get_preprocessing(config), settings.dice_weight)
-    mesh = create_mesh(config.train.batch_size)
-    index = open_dataset(config.data.name, experiment.get_data_directory(config, workdir))
+    mesh = create_mesh(config.mesh.shard_count)
+    check_batch_size(settings.batch_size, mesh.size, settings.accumulation_steps)
+    check_shared_directory(workdir)
+    index = experiment.open_configured_dataset(config, workdir)
     catalog = index.catalog.split_images(config.data.holdout_modulus, "train")
     catalog = catalog.drop_small_masks(settings.min_mask_share)
     classes = catalog.split_classes(config.data.fold, "train")
@@ -74,7 +97,46 @@ def run(arguments: Namespace) -> None:
     optimizer = create_optimizer(
         settings.learning_rate, settings.weight_decay, settings.schedule, schedule.steps
     )
-    sampler = EpisodeSampler(
+    sampler = _create_sampler(config, catalog, classes)
+    start = _create_starting_model(config, _describe_training(config, catalog, classes, schedule))
+    evaluation = DatasetEvaluation(config, index) if settings.eval_every_steps else None
+
+    def update_model(params: nnx.State) -> StoredModel:
+        return dataclasses.replace(start, tensors=start.tensors | export_tensors(params))
+
+    def evaluate(params: nnx.State) -> dict[str, float]:
+        assert evaluation is not None
+        metrics = evaluation.score_model(update_model(params))["metrics"]
+        return {name: x["mean"] for name, x in metrics.items() if x["mean"] is not None}
+
+    model_directory, run_settings = (
+        workdir / MODEL_DIRECTORY,
+        _get_run_settings(config, catalog, start),
+    )
+    check_same_settings(run_settings | {key: config[key] for key in SYNCHRONIZED_SETTINGS})
+    with lock_workdir(workdir) as check_ownership:
+        run_on_main_process(lambda: record_settings(workdir, run_settings))
+        if run_on_main_process(lambda: _get_exported_step(model_directory)) == schedule.steps:
+            print(f"Training is finished: {model_directory} holds step {schedule.steps}.")
+            return
+        if is_main_process():
+            _print_classes(catalog, classes, settings.shots)
+        model = start.build_model()
+        batch_indices = list_local_batch_indices(settings.batch_size, mesh)
+        read: BatchReader = partial(read_batches, index, sampler, task.preprocessing, batch_indices)
+        if settings.feature_cache_gigabytes:
+            encode = FewShotPredictor(model, task.preprocessing, config.dtype).encode_canvas
+            read = FeatureCache(encode, int(settings.feature_cache_gigabytes * 1e9)).wrap(read)
+        describe = partial(sampler.describe_batch, batch_size=settings.batch_size)
+        options = experiment.get_step_options(config)
+        trainer = Trainer(task, optimizer, schedule, mesh, options, read, describe, evaluate)
+        trained = update_model(trainer.train(model, workdir, check_ownership))
+        run_on_main_process(lambda: save_model(model_directory, trained, overwrite=True))
+    print(f"Wrote {model_directory}.")
+
+
+def _create_sampler(config: ConfigDict, catalog: Catalog, classes: ClassSplit) -> EpisodeSampler:
+    return EpisodeSampler(
         catalog,
         classes.class_ids,
         config.model.clip_length,
@@ -84,26 +146,6 @@ def run(arguments: Namespace) -> None:
         config.seed,
         config.data.absent_probability,
     )
-    start = _create_starting_model(config, _describe_training(config, catalog, classes, schedule))
-
-    model_directory = workdir / MODEL_DIRECTORY
-    with lock_workdir(workdir):
-        record_settings(workdir, _get_run_settings(config, catalog, start))
-        if _get_exported_step(model_directory) == schedule.steps:
-            print(f"Training is finished: {model_directory} holds step {schedule.steps}.")
-            return
-        _print_classes(catalog, classes, config.train.shots)
-        model = start.build_model()
-        read: BatchReader = partial(
-            read_batches, index, sampler, task.preprocessing, range(settings.batch_size)
-        )
-        if settings.feature_cache_gigabytes:
-            encode = FewShotPredictor(model, task.preprocessing).encode_canvas
-            read = FeatureCache(encode, int(settings.feature_cache_gigabytes * 1e9)).wrap(read)
-        params = train(task, model, optimizer, read, schedule, mesh, config.seed, workdir)
-        trained = dataclasses.replace(start, tensors=start.tensors | export_tensors(params))
-        save_model(model_directory, trained, overwrite=True)
-    print(f"Wrote {model_directory}.")
 
 
 def _get_schedule(config: ConfigDict, class_count: int) -> Schedule:
@@ -112,7 +154,11 @@ def _get_schedule(config: ConfigDict, class_count: int) -> Schedule:
         episode_count = settings.epochs * settings.episodes_per_class * class_count
         steps = math.ceil(episode_count / settings.batch_size)
     return Schedule(
-        steps, settings.log_every_steps, settings.image_every_steps, settings.checkpoint_every_steps
+        steps,
+        settings.log_every_steps,
+        settings.image_every_steps,
+        settings.checkpoint_every_steps,
+        settings.eval_every_steps,
     )
 
 

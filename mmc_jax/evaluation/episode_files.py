@@ -17,7 +17,7 @@ def write_episodes(path: Path, episodes: list[EvaluationEpisode], catalog: Catal
             "run": episode.run,
             "class_id": episode.class_id,
             "class_name": catalog.class_names[episode.class_id],
-            "supports": [_get_frame_key(catalog, frame) for frame in episode.support_frames],
+            "supports": [catalog.get_frame_key(frame) for frame in episode.support_frames],
             "queries": catalog.video_names[episode.query_videos].tolist(),
         }
         for episode in episodes
@@ -39,10 +39,6 @@ def read_episodes(
     if not episodes:
         raise InputError(f"{path} lists no episodes. Pass an episodes.json written by `eval`.")
     return episodes
-
-
-def _get_frame_key(catalog: Catalog, frame: int) -> tuple[str, str]:
-    return str(catalog.video_names[catalog.frame_videos[frame]]), str(catalog.frame_names[frame])
 
 
 def _parse_episode(

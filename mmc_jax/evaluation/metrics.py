@@ -83,6 +83,15 @@ class ScoreTotals:
         for window, score in video.compute_scores().items():
             self.consistency.setdefault(window, []).append(score)
 
+    def add_totals(self, other: "ScoreTotals") -> None:
+        self.frame_count += other.frame_count
+        self.j_sum += other.j_sum
+        self.f_sum += other.f_sum
+        self.intersection += other.intersection
+        self.union += other.union
+        for window, scores in other.consistency.items():
+            self.consistency.setdefault(window, []).extend(scores)
+
     def compute_scores(self) -> dict[str, float | None]:
         """Returns percentages. Consistency is None if every video is shorter than its window."""
         return {

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mmc_jax.errors import InputError, check_format_version
 from mmc_jax.files import read_json
+from mmc_jax.storage import is_file
 from mmc_jax.tasks.catalog import Catalog, ClassSplit
 from mmc_jax.tasks.episodes import EvaluationEpisode
 
@@ -81,11 +82,11 @@ def archive_results(workdir: Path) -> Path | None:
 
 
 def get_result_path(workdir: Path) -> Path:
-    return workdir if workdir.is_file() else workdir / METRICS_FILENAME
+    return workdir if is_file(workdir) else workdir / METRICS_FILENAME
 
 
 def read_result(path: Path) -> Result:
-    if not path.is_file():
+    if not is_file(path):
         raise InputError(f"{path} does not exist. Run `eval` with --workdir={path.parent} first.")
     result = read_json(path)
     if not isinstance(result, dict) or "format_version" not in result:

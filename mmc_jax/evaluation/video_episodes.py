@@ -4,13 +4,15 @@ The file is a JSON list. Each entry has a `protocol`, which only groups the scor
 and `supports` as [video, frame] names. Every object of a mask is foreground.
 """
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from mmc_jax.errors import InputError
+from mmc_jax.evaluation.jobs import run_jobs
 from mmc_jax.evaluation.metrics import ScoreTotals, average
 from mmc_jax.evaluation.segment_protocol import SegmentVideo
 from mmc_jax.files import report_malformed_file
@@ -64,14 +66,20 @@ def parse_video_episodes(entries: list[Any], path: Path, root: Path) -> list[Vid
 
 
 def score_video_episodes(
-    segment_video: SegmentVideo, episodes: list[VideoEpisode], prediction_directory: Path | None
+    create_function: Callable[[], SegmentVideo],
+    episodes: list[VideoEpisode],
+    prediction_directory: Path | None,
 ) -> dict[str, Any]:
     """Averages over an episode's frames, without its supports, and then over episodes."""
-    rows: list[dict[str, Any]] = []
-    for index, episode in enumerate(tqdm(episodes, "Evaluating", unit="episode")):
+
+    def score_job(segment_video: SegmentVideo, index: int) -> dict[str, Any]:
+        episode = episodes[index]
         directory = prediction_directory and prediction_directory / f"{index}_{episode.query}"
         scores = _score_episode(segment_video, episode, directory)
-        rows.append({"protocol": episode.protocol, "query": episode.query} | scores)
+        return {"protocol": episode.protocol, "query": episode.query} | scores
+
+    counts = [len(episode.frames) for episode in episodes]
+    rows = run_jobs(lambda: partial(score_job, create_function()), range(len(episodes)), counts)
     protocols = {}
     for protocol in dict.fromkeys(row["protocol"] for row in rows):
         members = [row for row in rows if row["protocol"] == protocol]

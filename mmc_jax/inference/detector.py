@@ -1,28 +1,34 @@
 """A few-shot network together with the supports of one video."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mmc_jax.errors import InputError
+from mmc_jax.inference.label_map import LabelMap
 from mmc_jax.inference.support_zoom import find_support_crop
-from mmc_jax.layers.resize import Size, create_resize_matrix
+from mmc_jax.layers.resize import Size
 from mmc_jax.media.supports import SupportImage
-from mmc_jax.tasks.comparators import EncodedSupport
+from mmc_jax.models.hypercorrelation import Support
 from mmc_jax.tasks.fewshot_predictor import FewShotPredictor, Logits
+from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.voting import compute_mean_margin, compute_mean_probability, vote
 
 MAX_SUPPORT_OBJECT_PAIRS = 1024
 
 
 class Detector:
-    """Finds the class of each object id. Supports are encoded when they are first needed."""
+    """Finds the class of each object id. The network is built when it is first needed."""
 
     def __init__(
-        self, predictor: FewShotPredictor, supports: Sequence[SupportImage], zoom_supports: bool
+        self,
+        get_predictor: Callable[[], FewShotPredictor],
+        preprocessing: Preprocessing,
+        supports: Sequence[SupportImage],
+        zoom_supports: bool,
     ) -> None:
         pair_count = sum(len(support.object_ids) for support in supports)
         if pair_count > MAX_SUPPORT_OBJECT_PAIRS:
@@ -31,8 +37,8 @@ class Detector:
                 f"{MAX_SUPPORT_OBJECT_PAIRS}. Use fewer supports or objects."
             )
         self.object_ids = sorted({i for support in supports for i in support.object_ids})
-        self.resize_frame = predictor.preprocessing.resize_image
-        self._predictor = predictor
+        self.resize_frame = preprocessing.resize_image
+        self._get_predictor = get_predictor
         self._supports = supports
         self._zooms_supports = zoom_supports
 
@@ -47,17 +53,17 @@ class Detector:
     ) -> Iterator[dict[int, np.ndarray]]:
         """`frames` yields a result of `resize_frame` and that frame's original size."""
         for logits, size in self._predict_logits(frames, object_ids):
-            _, height, width = logits[object_ids[0]][0].shape
-            to_frame = self._predictor.preprocessing.create_output_matrices((height, width), size)
-            matrices = [
-                create_resize_matrix(len(matrix), length, "half_pixel") @ matrix
-                for matrix, length in zip(to_frame, output_size, strict=True)
-            ]
+            logit_size = logits[object_ids[0]][0].shape[-2:]
+            matrices = self._predictor.get_output_matrices(logit_size, size, output_size)
             yield {i: np.asarray(compute_mean_probability(x, *matrices)) for i, x in logits.items()}
 
     @cached_property
-    def _encoded_supports(self) -> dict[int, list[EncodedSupport]]:
-        encoded: dict[int, list[EncodedSupport]] = {i: [] for i in self.object_ids}
+    def _predictor(self) -> FewShotPredictor:
+        return self._get_predictor()
+
+    @cached_property
+    def _encoded_supports(self) -> dict[int, list[Support]]:
+        encoded: dict[int, list[Support]] = {i: [] for i in self.object_ids}
         for image in self._supports:
             for view in self._create_views(image):
                 for object_id, support in zip(view.object_ids, self._encode(view), strict=True):
@@ -82,7 +88,7 @@ class Detector:
         if uncropped_ids:
             yield image._replace(object_ids=uncropped_ids)
 
-    def _encode(self, view: SupportImage) -> list[EncodedSupport]:
+    def _encode(self, view: SupportImage) -> list[Support]:
         ids = self._predictor.preprocessing.resize_mask(view.ids)
         masks = [ids == object_id for object_id in view.object_ids]
         return self._predictor.encode_support(self.resize_frame(view.pixels), masks)
@@ -98,16 +104,12 @@ class Detector:
         self, logits_by_id: dict[int, list[Logits]], size: tuple[int, int], voting: str
     ) -> np.ndarray:
         """A pixel that several objects claim goes to the one with the largest mean margin."""
-        ids = np.zeros(size, np.uint8)
-        best_margin = None
+        labels = LabelMap(size, threshold=-np.inf)
         for object_id, logits in logits_by_id.items():
             matrices = self._predictor.get_output_matrices(logits[0].shape[-2:], size)
             is_claimed = np.asarray(vote(logits, *matrices, voting))
-            if len(logits_by_id) > 1:
-                margin = np.where(is_claimed, compute_mean_margin(logits, *matrices), -np.inf)
-                if best_margin is not None:
-                    is_claimed = margin > best_margin
-                    margin = np.maximum(margin, best_margin)
-                best_margin = margin
-            ids[is_claimed] = object_id
-        return ids
+            if len(logits_by_id) == 1:
+                return is_claimed * np.uint8(object_id)
+            margin = compute_mean_margin(logits, *matrices)
+            labels.add_object(object_id, np.where(is_claimed, margin, -np.inf))
+        return labels.ids

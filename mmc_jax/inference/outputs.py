@@ -1,6 +1,7 @@
 """Writing a video's masks and overlay to an output directory."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +14,25 @@ from mmc_jax.media.video import Video
 MASK_DIRECTORY = "masks"
 OVERLAY_FILENAME = "overlay.mp4"
 OUTPUT_NAMES = (MASK_DIRECTORY, OVERLAY_FILENAME)
+MAX_PENDING_MASKS = 4
 
 
 def write_segmentation(
     video: Video, masks: Iterable[np.ndarray], output_directory: Path, *, overwrite: bool
 ) -> int:
     """Returns the number of frames. It decodes `video` itself, so no frame waits for its mask."""
-    frame_count = 0
     with (
         stage_outputs(output_directory, OUTPUT_NAMES, overwrite=overwrite) as directory,
         OverlayWriter(directory / OVERLAY_FILENAME, video.frame_rate) as overlay,
     ):
         (directory / MASK_DIRECTORY).mkdir()
-        for ids, frame in zip(masks, video, strict=True):
+        frames = iter(video)
+
+        def write_frame(ids: np.ndarray) -> None:
+            frame = next(frames)
             write_mask(directory / MASK_DIRECTORY / f"{frame.name}.png", ids)
             overlay.write(frame, ids)
-            frame_count += 1
-    return frame_count
+
+        # This thread runs the model, while the executor's decodes and writes in order.
+        with ThreadPoolExecutor(1) as executor:
+            return sum(1 for _ in executor.map(write_frame, masks, buffersize=MAX_PENDING_MASKS))

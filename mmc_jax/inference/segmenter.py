@@ -2,36 +2,44 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 from tqdm import tqdm
 
+from mmc_jax.allocator import retain_freed_memory
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.inference.detector import Detector
 from mmc_jax.inference.tracking.quality import QUALITIES
 from mmc_jax.inference.tracking.sam import SamRunner
 from mmc_jax.inference.tracking.staged_run import SUPPORT_SOURCES, StagedRun, StageOptions
+from mmc_jax.layers.computation import DTYPES
 from mmc_jax.media.frame_source import FrameSource, VideoLike
 from mmc_jax.media.supports import PathLike, Supports, read_supports
 from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.tasks.voting import VOTING_RULES
 from mmc_jax.weights.foundation_models import SAM2
-from mmc_jax.weights.model_directory import StoredModel, load_model
+from mmc_jax.weights.model_directory import PRETRAINED_DIRECTORY, StoredModel, load_model
 
 
 class Segmenter:
     """Segments what a few example masks show, in every frame of a video."""
 
-    def __init__(self, model: StoredModel) -> None:
+    def __init__(self, model: StoredModel, dtype: str = "float32") -> None:
+        check_choice("dtype", dtype, DTYPES)
+        retain_freed_memory()
         self.config = model.config
-        self._predictor = FewShotPredictor(model.build_model(), model.config.preprocessing)
+        self._model, self._dtype = model, dtype
+        if model.source != str(PRETRAINED_DIRECTORY):
+            _ = self._predictor  # This validates the tensors. Tracking alone never needs them.
 
     @classmethod
-    def from_pretrained(cls, model: PathLike = "pretrained") -> Self:
-        """Loads the pretrained model, or a model directory written by `train` or `convert`."""
-        return cls(load_model(model if isinstance(model, str) else Path(model)))
+    def from_pretrained(cls, model: PathLike = "pretrained", *, dtype: str = "float32") -> Self:
+        """Loads the pretrained model, or a model directory written by `train` or `convert`.
+
+        `dtype` is "float32", or "bfloat16" for the operands of matrix products.
+        """
+        return cls(load_model(model), dtype)
 
     def segment_video(
         self,
@@ -84,7 +92,12 @@ class Segmenter:
         check_choice("voting", voting, VOTING_RULES)
         frames, support_images = FrameSource(video), list(read_supports(supports))
         # The papers' models see their supports whole, as in their reference code.
-        detector = Detector(self._predictor, support_images, zoom_supports=is_matching)
+        detector = Detector(
+            lambda: self._predictor,
+            self.config.preprocessing,
+            support_images,
+            zoom_supports=is_matching,
+        )
         runner = self._sam_runner if is_staged else None
 
         def generate_ids() -> Iterator[np.ndarray]:
@@ -102,5 +115,9 @@ class Segmenter:
         return generate_ids()
 
     @cached_property
+    def _predictor(self) -> FewShotPredictor:
+        return FewShotPredictor(self._model.build_model(), self.config.preprocessing, self._dtype)
+
+    @cached_property
     def _sam_runner(self) -> SamRunner:
-        return SamRunner(SAM2.load(self.config.stages.sam_size))
+        return SamRunner(SAM2.load(self.config.stages.sam_size), self._dtype)

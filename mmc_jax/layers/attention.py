@@ -9,17 +9,14 @@ from einops import rearrange
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from mmc_jax.layers.computation import is_cpu
+from mmc_jax.layers.dropout import DropoutKeys, apply_dropout
 from mmc_jax.layers.linear import create_linear, einsum
 
 type Tokens = Float[Array, "b n c"]
 
 # On CPU, a head with more scores than this (4 MB) is computed in chunks that stay in cache.
 CPU_CHUNK_SCORES = 1 << 20
-
-
-def apply_dropout(x: Array, rate: float, rngs: nnx.Rngs | None) -> Array:
-    """Applies dropout, or returns `x` if `rngs` is None."""
-    return nnx.Dropout(rate)(x, deterministic=rngs is None, rngs=rngs)
 
 
 def attend(
@@ -40,7 +37,7 @@ def attend(
     k = jnp.swapaxes(k, -1, -2) * (score_scale or k.shape[-1] ** -0.5)
     mask = None if key_mask is None else key_mask[:, None, None]
     chunk_count = -(-q.shape[-2] * k.shape[-1] // CPU_CHUNK_SCORES)
-    is_chunked = chunk_count > 1 and drop_weights is None and jax.default_backend() == "cpu"
+    is_chunked = chunk_count > 1 and drop_weights is None and is_cpu()
 
     def attend_rows(q: Array, k: Array, v: Array, mask: Array | None) -> Array:
         scores = einsum("...qc,...ck->...qk", q, k)
@@ -111,10 +108,10 @@ class Attention(nnx.Module):
         queries: Tokens,
         keys: Tokens,
         values: Tokens,
-        rngs: nnx.Rngs | None = None,
+        dropout: DropoutKeys | None = None,
         key_mask: Bool[Array, "b n"] | None = None,
     ) -> Tokens:
-        """`rngs` enables dropout on the attention weights."""
+        """`dropout` applies to the attention weights."""
         attended = attend(
             self.query(queries),
             self.key(keys),
@@ -123,7 +120,7 @@ class Attention(nnx.Module):
             key_mask,
             score_scale=self.score_scale,
             drop_weights=None
-            if rngs is None
-            else partial(apply_dropout, rate=self.dropout_rate, rngs=rngs),
+            if dropout is None
+            else partial(apply_dropout, rate=self.dropout_rate, dropout=dropout),
         )
         return attended if self.output is None else self.output(attended)

@@ -7,12 +7,25 @@ from typing import Any
 import jax
 from flax import nnx
 
+from mmc_jax.layers.computation import use_dtype
 
-def compile_bound[T](function: Callable[..., T], module: nnx.Module) -> Callable[..., T]:
-    """Binds `function` to `module`. Flattening it on every call would cost milliseconds."""
+
+def compile_bound[T](
+    function: Callable[..., T],
+    module: nnx.Module,
+    dtype: str = "float32",
+    static_index: int | None = None,
+) -> Callable[..., T]:
+    """Binds `function` to `module`. Flattening it on every call would cost milliseconds.
+
+    The argument of the result at `static_index` is a compile-time constant.
+    """
     weights, structure = jax.tree.flatten(module)
 
     def call(leaves: list[jax.Array], *args: Any) -> T:
-        return function(jax.tree.unflatten(structure, leaves), *args)
+        with use_dtype(dtype):
+            return function(jax.tree.unflatten(structure, leaves), *args)
 
-    return partial(jax.jit(call), weights)
+    return partial(
+        jax.jit(call, static_argnums=() if static_index is None else 1 + static_index), weights
+    )

@@ -1,16 +1,62 @@
-"""Matrix products and convolutions with full float32 precision on every platform."""
+"""Matrix products and convolutions. float32 has its full precision on every platform."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
+
+from mmc_jax.layers.computation import get_dtype, is_cpu
+from mmc_jax.layers.cpu_convolution import convolve_on_cpu
 
 # JAX's default float32 product is bfloat16 on TPU and TF32 on recent GPUs.
 PRECISION = jax.lax.Precision.HIGHEST
 
 
-def einsum(subscripts: str, *operands: jax.typing.ArrayLike) -> Array:
+def einsum_float32(subscripts: str, *operands: ArrayLike) -> Array:
+    """For statistics, coordinates and resizes, which ignore `use_dtype`."""
     return jnp.einsum(subscripts, *operands, precision=PRECISION)
+
+
+def einsum(subscripts: str, left: ArrayLike, right: ArrayLike) -> Array:
+    """Multiplies in the type set by `use_dtype`, and returns float32."""
+    return jnp.einsum(subscripts, *_cast(left, right), **_get_product_options())
+
+
+def convolve(
+    x: Array, kernel: Array, strides: tuple[int, ...], padding: Any, **options: Any
+) -> Array:
+    """A 2D, channels-last `jax.lax.conv_general_dilated` in the type set by `use_dtype`."""
+    if (
+        is_cpu()
+        and get_dtype() == "float32"
+        and (kernel.shape[2], *strides) == (x.shape[-1], 1, 1)
+        and list(padding) == [((length - 1) / 2,) * 2 for length in kernel.shape[:2]]
+    ):
+        return convolve_on_cpu(x, kernel)
+    # JAX cannot differentiate a convolution whose output type differs from its operands'.
+    return jax.lax.conv_general_dilated(
+        *_cast(x, kernel),
+        strides,
+        padding,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=options.get("feature_group_count", 1),
+        precision=_get_product_options()["precision"],
+    ).astype(jnp.float32)
+
+
+def _multiply(x: Array, kernel: Array, dimension_numbers: Any, **_: Any) -> Array:
+    return jax.lax.dot_general(*_cast(x, kernel), dimension_numbers, **_get_product_options())
+
+
+def _cast(left: ArrayLike, right: ArrayLike) -> tuple[Array, Array]:
+    return jnp.asarray(left, get_dtype()), jnp.asarray(right, get_dtype())
+
+
+def _get_product_options() -> dict[str, Any]:
+    precision = PRECISION if get_dtype() == "float32" else None
+    return {"precision": precision, "preferred_element_type": jnp.float32}
 
 
 def create_conv(
@@ -38,7 +84,7 @@ def create_conv(
         strides=stride,
         padding=kernel_size // 2 if padded else 0,  # "SAME" is asymmetric when stride > 1.
         feature_group_count=group_count,
-        precision=PRECISION,
+        conv_general_dilated=convolve,
         kernel_init=initialize,
         bias_init=initialize,
         rngs=rngs,
@@ -66,7 +112,7 @@ def create_linear(
         in_channels,
         out_channels,
         use_bias=use_bias,
-        precision=PRECISION,
+        dot_general=_multiply,
         kernel_init=nnx.initializers.xavier_uniform(),
         rngs=rngs,
     )

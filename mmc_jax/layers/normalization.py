@@ -6,6 +6,8 @@ from einops import reduce, repeat
 from flax import nnx
 from jaxtyping import Array, Float
 
+from mmc_jax.layers.computation import is_cpu
+
 EPSILON = 1e-5  # Flax defaults to 1e-6.
 
 
@@ -28,6 +30,8 @@ class GroupNorm(nnx.Module):
 
     def __call__(self, x: Float[Array, "b ... c"]) -> Float[Array, "b ... c"]:
         positions = x.reshape(x.shape[0], -1, x.shape[-1])
+        if is_cpu():  # Or XLA folds the reshape into the reductions, which are then slower.
+            positions = jax.lax.optimization_barrier(positions)
         centered = positions - self._average_groups(positions)
         scale = self.scale[...] * jax.lax.rsqrt(self._average_groups(centered**2) + EPSILON)
         return (centered * scale + self.bias[...]).reshape(x.shape)

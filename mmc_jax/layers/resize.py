@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mmc_jax.layers.linear import PRECISION, einsum
+from mmc_jax.layers.linear import PRECISION, einsum_float32
 
 type Size = tuple[int, int]  # Height, width.
 type ResizeMethod = Literal["align_corners", "half_pixel", "nearest"]
@@ -52,7 +52,9 @@ def resize(
     """Resizes without antialiasing, as two matrix products."""
     rows = create_resize_matrix(x.shape[-3], size[0], method)
     columns = create_resize_matrix(x.shape[-2], size[1], method)
-    return einsum("yh,...hxc->...yxc", rows, einsum("xw,...hwc->...hxc", columns, x))
+    return einsum_float32(
+        "yh,...hxc->...yxc", rows, einsum_float32("xw,...hwc->...hxc", columns, x)
+    )
 
 
 def resize_bicubic(x: Float[Array, "h w c"], size: Size) -> Float[Array, "height width c"]:
@@ -67,7 +69,7 @@ def resize_planes(
     columns: Float[ArrayLike, "width w"],
 ) -> Float[Array, "... height width"]:
     """Applies resize matrices to the last two axes, which is faster for few channels."""
-    return einsum("...yw,xw->...yx", einsum("yh,...hw->...yw", rows, x), columns)
+    return einsum_float32("...yw,xw->...yx", einsum_float32("yh,...hw->...yw", rows, x), columns)
 
 
 def create_aligned_matrices(

@@ -7,7 +7,8 @@ import jax
 from flax import nnx
 from jaxtyping import Array
 
-from mmc_jax.layers.attention import Attention, Tokens, apply_dropout
+from mmc_jax.layers.attention import Attention, Tokens
+from mmc_jax.layers.dropout import DropoutKeys, apply_dropout
 from mmc_jax.layers.linear import create_linear
 from mmc_jax.layers.normalization import create_layer_norm
 
@@ -68,18 +69,20 @@ class TransformerLayer(nnx.Module):
         position_code: Array,
         context: Tokens,
         context_position_code: Array,
-        rngs: nnx.Rngs | None = None,
+        dropout: DropoutKeys | None = None,
     ) -> Tokens:
         """Updates `x` from `context`. Position codes are added to queries and keys only."""
 
         def drop(activations: Array) -> Array:
-            return apply_dropout(activations, self.dropout_rate, rngs)
+            return apply_dropout(activations, self.dropout_rate, dropout)
 
         if self.self_attention is not None and self.self_norm is not None:
             coded = x + position_code
-            x = self.self_norm(x + drop(self.self_attention(coded, coded, x, rngs)))
+            x = self.self_norm(x + drop(self.self_attention(coded, coded, x, dropout)))
         keys = context + context_position_code
-        x = self.cross_norm(x + drop(self.cross_attention(x + position_code, keys, context, rngs)))
+        x = self.cross_norm(
+            x + drop(self.cross_attention(x + position_code, keys, context, dropout))
+        )
         return self.output_norm(x + drop(self.contract(drop(jax.nn.relu(self.expand(x))))))
 
 
@@ -95,6 +98,6 @@ class MinimalAttentionLayer(nnx.Module):
         position_code: Array,
         context: Tokens,
         context_position_code: Array,
-        rngs: nnx.Rngs | None = None,
+        dropout: DropoutKeys | None = None,
     ) -> Tokens:
         return self.cross_attention(x + position_code, context + context_position_code, context)

@@ -1,13 +1,14 @@
 """The forms in which the Python interface accepts a video."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from mmc_jax.media.images import check_image_array, read_image
 from mmc_jax.media.supports import ImageSource, PathLike
+from mmc_jax.prefetch import prefetch
 
 type VideoLike = PathLike | np.ndarray | Iterable[ImageSource]
 
@@ -23,7 +24,9 @@ class FrameSource:
 
             opened = Video(Path(video).expanduser())
             self.count = opened.frame_count
-            self._iterate = lambda: (frame.pixels for frame in opened)
+            self._iterate: Callable[[], Iterator[np.ndarray]] = lambda: prefetch(
+                frame.pixels for frame in opened
+            )
             return
         frames = np.asarray(video)[None] if getattr(video, "ndim", None) == 3 else video
         if isinstance(frames, Sequence | np.ndarray):

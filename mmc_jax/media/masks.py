@@ -1,5 +1,6 @@
 """Reading masks as object ids, and writing them as palette PNGs."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,9 @@ PALETTE = _create_palette()
 def write_mask(path: Path, ids: np.ndarray) -> None:
     image = Image.fromarray(ids.astype(np.uint8, copy=False))
     image.putpalette(PALETTE.tobytes())
-    image.save(path, compress_level=3)
+    buffer = io.BytesIO()  # Pillow cannot open a path in a bucket.
+    image.save(buffer, "PNG", compress_level=3)
+    path.write_bytes(buffer.getvalue())
 
 
 def _pack_colors(rgb: np.ndarray) -> np.ndarray:

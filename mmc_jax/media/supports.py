@@ -71,7 +71,8 @@ def _read_pair(
         image_name, pixels = str(image), read_image(Path(image).expanduser())
     else:
         image_name = f"the image of {pair_name}"
-        pixels = check_image_array(image, f"The image of {pair_name}")
+        # Supports are encoded later, by when a camera may have reused the caller's buffer.
+        pixels = check_image_array(image, f"The image of {pair_name}").copy()
     if isinstance(mask, str | os.PathLike):
         name, ids = str(mask), mask_reader.read(Path(mask).expanduser())
     else:

@@ -7,17 +7,19 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mmc_jax.errors import InputError
-from mmc_jax.layers.conv4d import Correlation
+from mmc_jax.layers.computation import run_block
+from mmc_jax.layers.dropout import DropoutKeys
 from mmc_jax.layers.resize import Size
 from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.backbones import BACKBONES
+from mmc_jax.models.block_correlation import convolve_correlation
 from mmc_jax.models.head import SegmentationHead
 from mmc_jax.models.hypercorrelation import Pyramid, Support, create_support, create_tap
 from mmc_jax.models.mmc_decoder import ClipMap, MmcDecoder
 from mmc_jax.models.squeeze import (
     SqueezeNetwork,
+    SqueezeOutput,
     average_support_axes,
-    convolve_correlation,
     get_squeezed_lengths,
 )
 
@@ -53,27 +55,21 @@ class FewShotModel(nnx.Module):
 
     def compare(self, query: Pyramid, support: Support) -> list[ClipMap]:
         """Returns one map per level for `query`, `(b, t, ...)`, and `support`, `(b, ...)`."""
-        levels = zip(
-            self.squeeze.get_first_convs(), query, support.features, support.masks, strict=True
-        )
-        first_outputs = [convolve_correlation(*level) for level in levels]
-        return self.finish_comparison(first_outputs, batch_size=len(support.masks[0]))
-
-    def finish_comparison(
-        self, first_outputs: list[Correlation], batch_size: int = 1
-    ) -> list[ClipMap]:
-        """The part of `compare` whose shapes do not depend on the support's window."""
         return [
-            rearrange(average_support_axes(x), "(b t) ... -> b t ...", b=batch_size)
-            for x in self.squeeze(first_outputs).mixed
+            rearrange(average_support_axes(x), "(b t) ... -> b t ...", b=len(support.masks[0]))
+            for x in self.squeeze_correlations(query, support).mixed
         ]
 
+    def squeeze_correlations(self, query: Pyramid, support: Support) -> SqueezeOutput:
+        levels = zip(self.squeeze.get_first_convs(), query, *support, strict=True)
+        return self.squeeze([convolve_correlation(*level) for level in levels])
+
     def decode(
-        self, levels: list[ClipMap], rngs: nnx.Rngs | None = None
+        self, levels: list[ClipMap], dropout: DropoutKeys | None = None
     ) -> Float[Array, "b t 2 h w"]:
         """Returns background and foreground logits at twice the finest grid size."""
-        x = levels[-1] if self.decoder is None else self.decoder(levels, rngs)
-        return jnp.moveaxis(self.head(x), -1, -3)
+        x = levels[-1] if self.decoder is None else self.decoder(levels, dropout)
+        return jnp.moveaxis(run_block(self.head, x), -1, -3)
 
     def check_image_size(self, size: Size) -> None:
         """Rejects a size at which the squeezed levels cannot be summed."""

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from mmc_jax.layers.linear import einsum
+from mmc_jax.layers.linear import einsum_float32
 
 DESCRIPTOR_COUNT = 20
 TEMPERATURE = 0.1
@@ -17,7 +17,7 @@ def describe_matches(
     foreground = mask / (mask.max() + EPSILON)
     weights = jnp.stack([foreground, 1 - foreground], axis=1)
     areas = weights.sum(axis=0) + EPSILON
-    similarity = einsum("nc,cm->nm", query, support)
+    similarity = einsum_float32("nc,cm->nm", query, support)
     best_foreground = (similarity - 2 * (foreground < 0.5)).max(axis=1).clip(0)
     best_background = (similarity - 2 * (foreground >= 0.5)).max(axis=1).clip(0)
     best_in_query = similarity.max(axis=0)
@@ -26,16 +26,20 @@ def describe_matches(
     # 1, so one kernel serves every softmax without overflow.
     kernel = jnp.exp((similarity - 1) / TEMPERATURE)
     sharp_kernel = kernel**2
-    soft_votes, sharp_votes = (einsum("nm,mk->nk", k, weights) for k in (kernel, sharp_kernel))
+    soft_votes, sharp_votes = (
+        einsum_float32("nm,mk->nk", k, weights) for k in (kernel, sharp_kernel)
+    )
     # In reverse, each support cell distributes one vote over the query.
     reverse_weights = weights / areas / sharp_kernel.sum(axis=0)[:, None]
-    reverse_votes = jnp.log(len(query) * einsum("nm,mk->nk", sharp_kernel, reverse_weights) + 0.01)
+    reverse_votes = jnp.log(
+        len(query) * einsum_float32("nm,mk->nk", sharp_kernel, reverse_weights) + 0.01
+    )
     shares = [votes[:, 0] / votes.sum(axis=1) for votes in (soft_votes, sharp_votes)]
 
-    means = einsum("cm,mk->ck", support, weights / areas)
+    means = einsum_float32("cm,mk->ck", support, weights / areas)
     mean_norms = jnp.linalg.norm(means, axis=0) + EPSILON
-    prototypes = einsum("nc,ck->nk", query, means / mean_norms)
-    coverage = einsum("m,mk->k", best_in_query, weights / areas)
+    prototypes = einsum_float32("nc,ck->nk", query, means / mean_norms)
+    coverage = einsum_float32("m,mk->k", best_in_query, weights / areas)
 
     per_cell = [
         *(4 * x - 2 for x in (best_foreground, best_background, *prototypes.T)),

@@ -11,7 +11,9 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mmc_jax.errors import InputError
-from mmc_jax.layers.linear import create_conv, create_linear, einsum
+from mmc_jax.layers.computation import run_block
+from mmc_jax.layers.dropout import DropoutKeys
+from mmc_jax.layers.linear import create_conv, create_linear, einsum, einsum_float32
 from mmc_jax.layers.normalization import create_layer_norm
 from mmc_jax.layers.resize import Size, resize
 from mmc_jax.layers.transformer import gelu
@@ -81,21 +83,21 @@ class MatchingModel(nnx.Module):
         descriptors = [
             describe(
                 cells,
-                rearrange(tap.values / tap.norms[:, None], "b c h w -> b c (h w)"),
+                rearrange(tap.values / tap.norms[..., None], "b h w c -> b c (h w)"),
                 rearrange(mask, "b h w -> b (h w)"),
             )
             for cells, tap in zip(query_cells, support_taps, strict=True)
         ]
         x = self.embedding(jnp.concatenate(descriptors, axis=-1))
         x = x.reshape(*query_taps[0].norms.shape, -1)
-        similarity = einsum("btic,btjc->btij", query_cells[-1], query_cells[-1])
+        similarity = einsum_float32("btic,btjc->btij", query_cells[-1], query_cells[-1])
         affinity = jax.nn.softmax(similarity / AFFINITY_TEMPERATURE)
         for block in self.mixers:
-            x = block(x, affinity)
+            x = run_block(block, x, affinity)
         return [x]
 
     def decode(
-        self, levels: list[ClipMap], rngs: nnx.Rngs | None = None
+        self, levels: list[ClipMap], dropout: DropoutKeys | None = None
     ) -> Float[Array, "b t 2 h w"]:
         """Returns background and foreground logits at four times the grid size."""
         margin = rearrange(self.classifier(levels[0]), "b t h w (y x) -> b t (h y) (w x) 1", y=2)

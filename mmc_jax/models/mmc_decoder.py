@@ -1,11 +1,15 @@
 """The MMC decoder: attention between pixels and a learned memory across three levels."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from einops import rearrange
 from flax import nnx
 from jaxtyping import Array, Float
 
 from mmc_jax.layers.attention import Tokens
+from mmc_jax.layers.computation import run_block
+from mmc_jax.layers.dropout import DropoutKeys
 from mmc_jax.layers.linear import create_embedding, create_linear, einsum
 from mmc_jax.layers.normalization import create_layer_norm
 from mmc_jax.layers.position_code import create_sine_code
@@ -67,22 +71,21 @@ class MmcDecoder(nnx.Module):
             create_linear(channels + memory_size, channels, rngs=rngs) if is_query else None
         )
 
-    def __call__(self, levels: list[ClipMap], rngs: nnx.Rngs | None = None) -> ClipMap:
-        """`rngs` enables dropout."""
+    def __call__(self, levels: list[ClipMap], dropout: DropoutKeys | None = None) -> ClipMap:
         maps = [project(x) for project, x in zip(self.projections, levels, strict=True)]
         codes = [
             self.level_code[index] + flatten_tokens(create_sine_code(x.shape[1:-1], x.shape[-1]))
             for index, x in enumerate(maps)
         ]
         if self.readout is None:
-            return self._normalize_output(self._update_pixels(maps, codes, rngs))
+            return self._normalize_output(self._update_pixels(maps, codes, dropout))
 
-        queries = self._normalize_output(self._update_queries(maps, codes, rngs))
+        queries = self._normalize_output(self._update_queries(maps, codes, dropout))
         similarities = einsum("bthwc,bnc->bthwn", maps[-1], queries * queries.shape[-1] ** -0.5)
         return self.readout(jnp.concatenate([maps[-1], similarities], axis=-1))
 
     def _update_pixels(
-        self, maps: list[ClipMap], codes: list[Array], rngs: nnx.Rngs | None
+        self, maps: list[ClipMap], codes: list[Array], dropout: DropoutKeys | None
     ) -> ClipMap:
         maps, output = list(maps), None
         for layer, level in zip(self.layers, self.schedule, strict=True):
@@ -92,18 +95,20 @@ class MmcDecoder(nnx.Module):
             if self.is_printed:  # Equation 3 accumulates; by default a revisit starts afresh.
                 maps[level] = x
             memory = self.memory[...][None]
-            tokens = layer(flatten_tokens(x), codes[level], memory, self.memory_code[...], rngs)
+            inputs = flatten_tokens(x), codes[level], memory, self.memory_code[...]
+            tokens = run_block(partial(layer, dropout=dropout), *inputs)
             output = tokens.reshape(x.shape)
         assert output is not None
         return output
 
     def _update_queries(
-        self, maps: list[ClipMap], codes: list[Array], rngs: nnx.Rngs | None
+        self, maps: list[ClipMap], codes: list[Array], dropout: DropoutKeys | None
     ) -> Tokens:
         queries = jnp.broadcast_to(self.memory[...], (len(maps[0]), *self.memory.shape))
         for layer, level in zip(self.layers, self.schedule, strict=True):
             pixels = flatten_tokens(maps[level])
-            queries = layer(queries, self.memory_code[...], pixels, codes[level], rngs)
+            inputs = queries, self.memory_code[...], pixels, codes[level]
+            queries = run_block(partial(layer, dropout=dropout), *inputs)
         return queries
 
     def _normalize_output(self, x: Array) -> Array:

@@ -4,15 +4,14 @@ import math
 from typing import NamedTuple
 
 import jax
-from einops import rearrange, reduce
+from einops import rearrange
 from flax import nnx
 from jaxtyping import Array, Float
 
+from mmc_jax.layers.computation import run_block
 from mmc_jax.layers.conv4d import CenterPivotConv4d, Correlation
 from mmc_jax.layers.normalization import GroupNorm
 from mmc_jax.layers.resize import resize
-from mmc_jax.layers.support_window import SupportWindow
-from mmc_jax.models.hypercorrelation import Level, get_grid_size, map_correlation
 
 GROUP_COUNT = 4
 # One row per level, coarsest first.
@@ -29,27 +28,9 @@ def get_squeezed_lengths(grid_lengths: list[int]) -> list[int]:
 
 
 def average_support_axes(x: Correlation) -> Float[Array, "b hq wq c"]:
-    return reduce(x, "b hq wq hs ws c -> b hq wq c", "mean")
-
-
-def convolve_correlation(
-    conv: CenterPivotConv4d,
-    query: Level,
-    support: Level,
-    mask: Float[Array, "b hs ws"],
-    window: SupportWindow | None = None,
-) -> Correlation:
-    """Applies a level's first convolution to its correlation, merging the batch and time axes.
-
-    `query` is `(b, t, ...)` and `support` `(b, ...)`. A `window` from `find_window` gives the same
-    result with less work. Training passes none, because its shapes must not depend on the data.
-    """
-    grid_size = get_grid_size(support)
-    if window is not None:
-        support, mask = jax.tree.map(window.crop, (support, mask))
-    terms = map_correlation(conv.convolve_support, query, support, mask)
-    y = conv.add_query_term(jax.tree.map(lambda x: rearrange(x, "b t ... -> (b t) ..."), terms))
-    return y if window is None else conv.expand_window(y, window, grid_size)
+    # There are only a few cells, and XLA's reduction over middle axes is slow.
+    first, *others = rearrange(x, "b hq wq hs ws c -> (hs ws) b hq wq c")
+    return sum(others, first) / (1 + len(others))
 
 
 class SqueezeBlock(nnx.Module):
@@ -102,10 +83,10 @@ class SqueezeNetwork(nnx.Module):
     def __call__(self, first_outputs: list[Correlation]) -> SqueezeOutput:
         """Continues from each level's result of `convolve_correlation`."""
         levels = zip(self.encoders, first_outputs, strict=True)
-        encoded = [encoder.continue_from(x) for encoder, x in levels]
+        encoded = [run_block(encoder.continue_from, x) for encoder, x in levels]
         mixed = encoded[:1]
         for mixer, finer in zip(self.mixers, encoded[1:], strict=True):
             coarser = rearrange(mixed[-1], "b hq wq hs ws c -> b hq wq (hs ws c)")
             upsampled = resize(coarser, (finer.shape[1], finer.shape[2]), "align_corners")
-            mixed.append(mixer(finer + upsampled.reshape(finer.shape)))
+            mixed.append(run_block(mixer, finer + upsampled.reshape(finer.shape)))
         return SqueezeOutput(encoded, mixed)

@@ -11,11 +11,10 @@ from mmc_jax.errors import InputError
 from mmc_jax.layers.resize import create_aligned_matrices, resize_planes
 from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.fewshot import FewShotModel
-from mmc_jax.models.hypercorrelation import Pyramid, correlate_level
-from mmc_jax.models.squeeze import SqueezeNetwork, average_support_axes
+from mmc_jax.models.hypercorrelation import Pyramid, Support, correlate_level
+from mmc_jax.models.squeeze import SqueezeOutput, average_support_axes
 from mmc_jax.parity.cases import Arrays, Case
 from mmc_jax.parity.operations import move_channels_first, move_channels_last
-from mmc_jax.tasks.comparators import EncodedSupport, WindowedComparator
 from mmc_jax.tasks.fewshot import FewShotTask
 from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.tasks.preprocessing import Preprocessing
@@ -70,7 +69,9 @@ def run_gradients(case: Case, stored: StoredModel | None) -> Arrays:
     task = FewShotTask(_get_preprocessing(queries))
     structure, params, frozen = split_model(model, task)
     compute = jax.jit(partial(compute_gradients, task, structure))
-    gradients, outputs = compute(params, frozen, batch, jax.random.key(0))
+    gradients, outputs = compute(
+        params, frozen, batch, jax.random.split(jax.random.key(0), len(queries))
+    )
     tensors = export_tensors(gradients)
     # NNX sorts variables by name, which puts the head first.
     names = sorted(tensors, key=lambda name: ".decoder" in name)
@@ -118,14 +119,11 @@ def _get_preprocessing(images: np.ndarray) -> Preprocessing:
 
 
 def _collect_intermediates(
-    model: FewShotModel, predictor: FewShotPredictor, query: np.ndarray, support: EncodedSupport
+    model: FewShotModel, predictor: FewShotPredictor, query: np.ndarray, support: Support
 ) -> Arrays:
     features = predictor.encode_canvas(query)
     correlations = _correlate_levels(features, support)
-    assert isinstance(predictor.comparator, WindowedComparator)
-    squeezed = _run_squeeze(
-        model.squeeze, predictor.comparator.convolve_correlations(features, support)
-    )
+    squeezed = _run_squeeze(model, features, support)
     taps = [tap.values for level in reversed(features) for tap in level]
     outputs = {f"query_feat_{index}": tap for index, tap in enumerate(taps)}
     for prefix, values in (("corr", correlations), ("squeezed", squeezed.encoded)):
@@ -139,10 +137,15 @@ def _collect_intermediates(
 
 
 @jax.jit
-def _correlate_levels(features: Pyramid, support: EncodedSupport) -> list[jax.Array]:
-    query = jax.tree.map(lambda x: x[None], features)
-    levels = zip(query, support.features, support.masks, strict=True)
-    return [correlate_level(*level)[0] for level in levels]
+def _correlate_levels(features: Pyramid, support: Support) -> list[jax.Array]:
+    levels = zip(_add_time_axis(features), *support, strict=True)
+    return [correlate_level(*level)[0].swapaxes(-1, -2) for level in levels]
 
 
-_run_squeeze = jax.jit(SqueezeNetwork.__call__)
+@jax.jit
+def _run_squeeze(model: FewShotModel, features: Pyramid, support: Support) -> SqueezeOutput:
+    return model.squeeze_correlations(_add_time_axis(features), support)
+
+
+def _add_time_axis(features: Pyramid) -> Pyramid:
+    return jax.tree.map(lambda x: x[None], features)

@@ -118,5 +118,9 @@ class Catalog:
         height, width = self.video_sizes[self.frame_videos[frame_id]]
         return int(height), int(width)
 
+    def get_frame_key(self, frame_id: int) -> tuple[str, str]:
+        """Returns the names of the video and the frame."""
+        return str(self.video_names[self.frame_videos[frame_id]]), str(self.frame_names[frame_id])
+
     def describe_classes(self, class_ids: list[int]) -> list[dict[str, int | str]]:
         return [{"id": class_id, "name": self.class_names[class_id]} for class_id in class_ids]

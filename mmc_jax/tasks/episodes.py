@@ -60,6 +60,19 @@ class EpisodeSampler:
             np.repeat(rng.random(len(repeats)) < self.flip_probability, repeats),
         )
 
+    def describe_batch(self, step: int, batch_size: int) -> str:
+        """Returns one line per episode, with its class and frames."""
+
+        def describe_episode(episode: TrainingEpisode) -> str:
+            queries, supports = (
+                ", ".join("/".join(self.catalog.get_frame_key(frame)) for frame in frames)
+                for frames in (episode.query_frames, episode.support_frames)
+            )
+            return f"{self.catalog.class_names[episode.class_id]}: {queries}; supports {supports}"
+
+        episodes = (self.sample(step, index) for index in range(batch_size))
+        return "\n".join(f"  {i}. {describe_episode(x)}" for i, x in enumerate(episodes))
+
     def _draw_video_without(self, rng: np.random.Generator, class_id: int) -> ClassVideo | None:
         """Draws from the other classes, so that negatives are as varied as positives."""
         for other_id in rng.permutation(self.class_ids):

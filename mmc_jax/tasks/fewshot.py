@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from einops import rearrange, repeat
-from flax import nnx
 from jaxtyping import Array
 
+from mmc_jax.layers.dropout import DropoutKeys
 from mmc_jax.layers.resize import create_aligned_matrices, resize_planes
 from mmc_jax.media.drawing import draw_masks
 from mmc_jax.models.factory import TRAINABLE, AnyFewShotModel
-from mmc_jax.models.hypercorrelation import transpose_for_support
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.task import Batch, StepOutputs
 
@@ -32,7 +31,7 @@ class FewShotTask:
     trainable = TRAINABLE
 
     def compute_loss(
-        self, model: AnyFewShotModel, batch: Batch, rngs: nnx.Rngs
+        self, model: AnyFewShotModel, batch: Batch, dropout: DropoutKeys
     ) -> tuple[Array, StepOutputs]:
         shot_count = batch["support_images"].shape[1]
         query, support_features = (
@@ -48,9 +47,9 @@ class FewShotTask:
             lambda x: rearrange(x, "b k ... -> (b k) ..."),
             (support_features, batch["support_masks"]),
         )
-        support = model.create_support(transpose_for_support(support_features), masks)
+        support = model.create_support(support_features, masks)
 
-        logits = model.decode(model.compare(query, support), rngs)
+        logits = model.decode(model.compare(query, support), dropout)
         # Two-class softmax cross-entropy depends only on the difference of the logits.
         margin = logits[:, :, 1] - logits[:, :, 0]
         margin = resize_planes(

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import batched
-from typing import Any
+from itertools import batched, chain, islice
 
 import jax
 import jax.numpy as jnp
@@ -11,35 +10,35 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mmc_jax.layers.compilation import compile_bound
-from mmc_jax.layers.resize import Size
+from mmc_jax.layers.computation import is_cpu
+from mmc_jax.layers.resize import Size, create_resize_matrix
 from mmc_jax.models.factory import AnyFewShotModel
-from mmc_jax.models.fewshot import FewShotModel
-from mmc_jax.models.hypercorrelation import (
-    Pyramid,
-    transpose_for_support,
-)
-from mmc_jax.tasks.comparators import EncodedSupport, MatchingComparator, WindowedComparator
+from mmc_jax.models.hypercorrelation import Pyramid, Support
+from mmc_jax.models.mmc_decoder import ClipMap
 from mmc_jax.tasks.preprocessing import Preprocessing
 
 type Logits = Float[Array, "2 h w"]
 
+# An accelerator compares this many supports in one program. A CPU is faster with one, whose
+# activations fit in its cache.
+ACCELERATOR_SUPPORT_BATCH_SIZE = 5
+
 
 class FewShotPredictor:
-    """Compiles one program per stage, whatever the number of frames, supports and objects."""
+    """Compiles a fixed set of programs, whatever the frames, masks and objects."""
 
-    def __init__(self, model: AnyFewShotModel, preprocessing: Preprocessing) -> None:
+    def __init__(
+        self, model: AnyFewShotModel, preprocessing: Preprocessing, dtype: str = "float32"
+    ) -> None:
         model.check_image_size(preprocessing.image_size)
         self.preprocessing = preprocessing
         architecture = model.architecture
         self.clip_length = architecture.clip_length if architecture.has_clip_decoder else 1
-        self.comparator = (
-            WindowedComparator(model)
-            if isinstance(model, FewShotModel)
-            else MatchingComparator(model)
-        )
-        self._encode = compile_bound(partial(_encode, preprocessing), model)
+        self._support_batch_size = 1 if is_cpu() else ACCELERATOR_SUPPORT_BATCH_SIZE
+        self._encode = compile_bound(partial(_encode, preprocessing), model, dtype)
         self._resize_mask = jax.jit(lambda x, mask: model.create_support(x, mask[None]).masks)
-        self._decode = compile_bound(_decode, model)
+        self._compare = compile_bound(_compare, model, dtype)
+        self._decode = compile_bound(_decode, model, dtype)
         self.get_output_matrices = lru_cache(maxsize=8)(self._create_output_matrices)
 
     def encode_canvas(self, canvas: np.ndarray) -> Pyramid:
@@ -48,54 +47,53 @@ class FewShotPredictor:
 
     def encode_support(
         self, canvas: np.ndarray, canvas_masks: Iterable[np.ndarray]
-    ) -> list[EncodedSupport]:
+    ) -> list[Support]:
         """Returns one support per mask. They share the image's features."""
-        features, supports = _transpose_for_support(self.encode_canvas(canvas)), []
-        for canvas_mask in canvas_masks:
-            masks = self._resize_mask(features, canvas_mask)
-            supports.append(EncodedSupport(features, masks, self.comparator.find_windows(masks)))
-        return supports
+        features = self.encode_canvas(canvas)
+        return [Support(features, self._resize_mask(features, mask)) for mask in canvas_masks]
 
     def predict_logits[T](
-        self,
-        frames: Iterable[tuple[np.ndarray, T]],
-        support_sets: Sequence[Sequence[EncodedSupport]],
+        self, frames: Iterable[tuple[np.ndarray, T]], support_sets: Sequence[Sequence[Support]]
     ) -> Iterator[tuple[list[list[Logits]], T]]:
         """Yields each frame's logits, indexed by support set and shot.
 
         `frames` yields a canvas and a caller's value, which is passed through. At most
         `clip_length` frames are read ahead. A frame's features serve every support.
         """
+        batches = list(batched(chain(*support_sets), self._support_batch_size))
 
-        def compare_frame(frame: tuple[np.ndarray, T]) -> tuple[list[list[Any]], T]:
+        def compare_frame(frame: tuple[np.ndarray, T]) -> tuple[list[list[ClipMap]], T]:
             features = self.encode_canvas(frame[0])
-            levels = [
-                [self.comparator.compare(features, s) for s in supports]
-                for supports in support_sets
-            ]
-            return levels, frame[1]
+            return [self._compare(features, supports) for supports in batches], frame[1]
 
         for clip in batched(map(compare_frame, frames), self.clip_length):
             # A short clip repeats its last frame, and those outputs are discarded.
             padded = [levels for levels, _ in clip + clip[-1:] * (self.clip_length - len(clip))]
-            logits = [
-                [self._decode(shot_frames) for shot_frames in zip(*set_frames, strict=True)]
-                for set_frames in zip(*padded, strict=True)
-            ]
+            logits = [shot for batch in zip(*padded, strict=True) for shot in self._decode(batch)]
             for index, (_, value) in enumerate(clip):
-                yield [[shot[index] for shot in shots] for shots in logits], value
+                shots = (shot[index] for shot in logits)
+                yield [list(islice(shots, len(supports))) for supports in support_sets], value
 
-    def _create_output_matrices(self, logit_size: Size, frame_size: Size) -> tuple[Array, Array]:
-        return jax.device_put(self.preprocessing.create_output_matrices(logit_size, frame_size))
-
-
-_transpose_for_support = jax.jit(transpose_for_support)
+    def _create_output_matrices(
+        self, logit_size: Size, frame_size: Size, output_size: Size | None = None
+    ) -> list[Array]:
+        """Resizes logits to the frame, and then to `output_size` if that is given."""
+        matrices = list(self.preprocessing.create_output_matrices(logit_size, frame_size))
+        for axis, length in enumerate(output_size or ()):
+            resize = create_resize_matrix(frame_size[axis], length, "half_pixel")
+            matrices[axis] = resize @ matrices[axis]
+        return jax.device_put(matrices)
 
 
 def _encode(preprocessing: Preprocessing, model: AnyFewShotModel, canvas: Array) -> Pyramid:
     return model.encode(preprocessing.normalize(canvas[None]))
 
 
-def _decode(model: AnyFewShotModel, frames: Sequence[list[Array]]) -> list[Logits]:
+def _compare(model: AnyFewShotModel, query: Pyramid, supports: Sequence[Support]) -> list[ClipMap]:
+    query = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(supports), *x.shape)), query)
+    return model.compare(query, jax.tree.map(lambda *x: jnp.concatenate(x), *supports))
+
+
+def _decode(model: AnyFewShotModel, frames: Sequence[list[ClipMap]]) -> list[list[Logits]]:
     levels = [jnp.concatenate(level, axis=1) for level in zip(*frames, strict=True)]
-    return list(model.decode(levels)[0])
+    return [list(shot) for shot in model.decode(levels)]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 from flax import nnx
 from jaxtyping import Array
 
+from mmc_jax.layers.dropout import DropoutKeys
+
 type Batch = Mapping[str, Any]  # Arrays whose first axis is the batch.
 type BatchReader = Callable[[range], Iterator[Batch]]  # Reads a range of zero-based steps.
 
@@ -20,7 +22,9 @@ class Task(Protocol):
     def trainable(self) -> nnx.filterlib.Filter:
         """Selects the variables that the optimiser updates."""
 
-    def compute_loss(self, model: Any, batch: Batch, rngs: nnx.Rngs) -> tuple[Array, StepOutputs]:
+    def compute_loss(
+        self, model: Any, batch: Batch, dropout: DropoutKeys
+    ) -> tuple[Array, StepOutputs]:
         """Returns the mean loss over `batch`. Runs under `jax.jit`."""
 
     def render_predictions(self, example: Batch, predictions: Any) -> Any:

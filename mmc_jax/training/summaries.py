@@ -1,4 +1,4 @@
-"""The progress bar and TensorBoard summaries."""
+"""The progress bar and TensorBoard summaries, which only process 0 writes."""
 
 from pathlib import Path
 from typing import Self
@@ -7,16 +7,22 @@ import numpy as np
 from clu import metrics
 from tqdm import tqdm
 
+from mmc_jax.processes import is_main_process
+
 DIRECTORY_NAME = "tensorboard"
 
 
 class Summaries:
     def __init__(self, workdir: Path, start_step: int, step_count: int) -> None:
         # This imports TensorFlow, so it waits until the input pipeline has configured that.
-        from clu.metric_writers import AsyncWriter, SummaryWriter
+        from clu.metric_writers import AsyncWriter, MultiWriter, SummaryWriter
 
-        self._writer = AsyncWriter(SummaryWriter(str(workdir / DIRECTORY_NAME)))
-        self._progress = tqdm(desc="Training", initial=start_step, total=step_count, unit="step")
+        is_main = is_main_process()
+        writers = [SummaryWriter(str(workdir / DIRECTORY_NAME))] if is_main else []
+        self._writer = AsyncWriter(MultiWriter(writers))
+        self._progress = tqdm(
+            desc="Training", initial=start_step, total=step_count, unit="step", disable=not is_main
+        )
         self._averages: dict[str, metrics.Average] = {}
 
     def __enter__(self) -> Self:
@@ -39,9 +45,12 @@ class Summaries:
         scalars = {name: float(average.compute()) for name, average in self._averages.items()}
         self._averages.clear()
         self._progress.set_postfix({name: f"{value:.3g}" for name, value in scalars.items()})
-        if rate := self._progress.format_dict["rate"]:
+        if rate := self._progress.format_dict.get("rate"):
             scalars["steps_per_second"] = rate
         self._writer.write_scalars(step, {f"train/{name}": x for name, x in scalars.items()})
+
+    def write_scores(self, step: int, scores: dict[str, float]) -> None:
+        self._writer.write_scalars(step, {f"eval/{name}": x for name, x in scores.items()})
 
     def write_predictions(self, step: int, image: np.ndarray) -> None:
         self._writer.write_images(step, {"train/predictions": image[None]})

@@ -1,34 +1,16 @@
-"""Guarding a workdir against concurrent runs and against resuming with other settings."""
+"""Guarding a workdir against resuming with other settings."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from mmc_jax.errors import InputError, check_format_version
 from mmc_jax.files import read_json, report_malformed_file, write_json
-from mmc_jax.training.checkpoints import Checkpoints
+from mmc_jax.training.checkpoints import list_steps
 
 FORMAT_VERSION = 1
 SETTINGS_FILENAME = "train_settings.json"
 MODEL_DIRECTORY = "model"
-
-
-@contextmanager
-def lock_workdir(workdir: Path) -> Iterator[None]:
-    """Holds an operating-system lock, which ends with the process even after SIGKILL."""
-    workdir.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise InputError(
-            f"Another process is training in {workdir}. Stop it, or use another --workdir."
-        ) from error
-    with lock:
-        yield
 
 
 def record_settings(workdir: Path, settings: dict[str, Any]) -> None:
@@ -41,9 +23,7 @@ def record_settings(workdir: Path, settings: dict[str, Any]) -> None:
             f"{workdir / MODEL_DIRECTORY} exists, but no training run in {workdir} wrote it. Use "
             "another --workdir, with train.init_from to start from that model."
         )
-    with Checkpoints(workdir) as checkpoints:
-        has_checkpoint = checkpoints.get_latest_step() > 0
-    if not (path.exists() and (has_checkpoint or has_model)):
+    if not (path.exists() and (list_steps(workdir) or has_model)):
         write_json(path, {"format_version": FORMAT_VERSION, "settings": settings})
         return
 

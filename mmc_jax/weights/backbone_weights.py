@@ -48,7 +48,7 @@ def load_backbone(
     """Loads the value of `model.backbone_weights`. `shapes` are those of the whole model."""
     shapes = {name: shape for name, shape in shapes.items() if name.startswith(PREFIX)}
     if source == "random":
-        return _create_random_tensors(shapes, seed), BackboneOrigin("random", f"seed {seed}")
+        return create_random_tensors(shapes, seed), BackboneOrigin("random", f"seed {seed}")
     if source == "imagenet":
         if backbone not in IMAGENET_REPOSITORIES:
             raise InputError(
@@ -78,7 +78,7 @@ def _read_backbone_file(path: Path) -> Tensors:
     return remove_classifier({PREFIX + name: x for name, x in read_tensors(path).items()})
 
 
-def _create_random_tensors(shapes: Shapes, seed: int) -> Tensors:
+def create_random_tensors(shapes: Shapes, seed: int) -> Tensors:
     """He-normal kernels, with three changes that keep cosine similarities informative.
 
     Kernels sum to zero over their input channels, which removes the mean that ReLU adds to every

@@ -30,8 +30,10 @@ class ModelFamily[M: nnx.Module]:
             source = repository = self.repository_prefix + size
             tensors = read_tensors(download_file(repository)[0])
         tensors = {name: x for name, x in tensors.items() if name != self.unused_tensor}
-        model = nnx.eval_shape(lambda: self.create_model(size, rngs=nnx.Rngs(0)))
-        return load_tensors(model, tensors, source, self.renames)
+        return load_tensors(self.create_abstract_model(size), tensors, source, self.renames)
+
+    def create_abstract_model(self, size: str) -> M:
+        return nnx.eval_shape(lambda: self.create_model(size, rngs=nnx.Rngs(0)))
 
 
 DINOV2 = ModelFamily(

@@ -8,6 +8,7 @@ from mmc_jax.errors import InputError, check_choice, check_format_version
 from mmc_jax.files import read_json, report_malformed_file, write_json
 from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.sam2.hiera import HIERA_SIZES
+from mmc_jax.storage import is_file
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.weights.backbone_weights import BackboneOrigin
 
@@ -54,7 +55,7 @@ def write_model_config(directory: Path, config: ModelConfig) -> None:
 
 def read_model_config(directory: Path) -> ModelConfig:
     path = directory / CONFIG_FILENAME
-    if not path.is_file():
+    if not is_file(path):
         raise InputError(
             f"{directory} is not a model directory: it has no {CONFIG_FILENAME}. `train` writes "
             "one to WORKDIR/model, and `convert` makes one from a PyTorch checkpoint."

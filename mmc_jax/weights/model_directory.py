@@ -1,5 +1,6 @@
 """The model directory: `config.json` and `model.safetensors`."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from flax import nnx
 from mmc_jax.files import stage_outputs
 from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.factory import AnyFewShotModel, create_model
+from mmc_jax.storage import to_path
 from mmc_jax.weights.backbone_weights import PREFIX, download_backbone
 from mmc_jax.weights.model_config import (
     CONFIG_FILENAME,
@@ -50,9 +52,9 @@ def save_model(directory: Path, model: StoredModel, *, overwrite: bool) -> None:
         write_model_config(staging_directory, model.config)
 
 
-def load_model(name: str | Path) -> StoredModel:
+def load_model(name: str | os.PathLike[str]) -> StoredModel:
     """Loads a model directory or "pretrained", and downloads its backbone if that is referenced."""
-    directory = PRETRAINED_DIRECTORY if name == "pretrained" else Path(name).expanduser()
+    directory = PRETRAINED_DIRECTORY if name == "pretrained" else to_path(name)
     config = read_model_config(directory)
     tensors = read_tensors(directory / WEIGHTS_FILENAME)
     origin = config.backbone_weights

@@ -1,5 +1,6 @@
 """Reading and writing state dicts as safetensors or PyTorch files."""
 
+import io
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ import safetensors.numpy
 
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import replace_atomically
+from mmc_jax.storage import is_file, is_remote
 from mmc_jax.weights.torch_layout import Tensors
 
 SUFFIXES = (".safetensors", ".pt", ".pth", ".pyth")
@@ -26,7 +28,7 @@ def is_safetensors(path: Path) -> bool:
 
 def read_tensors(path: Path) -> Tensors:
     """Returns float32 tensors, without `module.` prefixes and `num_batches_tracked` counters."""
-    if not path.is_file():
+    if not is_file(path):
         raise InputError(f"The weights file {path} does not exist. Check the path.")
     tensors = _read_safetensors(path) if is_safetensors(path) else _read_torch_file(path)
     return {
@@ -44,11 +46,15 @@ def write_tensors(path: Path, tensors: Tensors) -> None:
             temporary_path.write_bytes(safetensors.numpy.save(contiguous))
         else:
             torch = _import_torch(path)
-            torch.save({name: torch.tensor(x) for name, x in tensors.items()}, temporary_path)
+            buffer = io.BytesIO()
+            torch.save({name: torch.tensor(x) for name, x in tensors.items()}, buffer)
+            temporary_path.write_bytes(buffer.getvalue())
 
 
 def _read_safetensors(path: Path) -> Tensors:
     try:
+        if is_remote(path):
+            return safetensors.numpy.load(path.read_bytes())
         return safetensors.numpy.load_file(path)
     except safetensors.SafetensorError as error:
         raise InputError(
@@ -59,7 +65,8 @@ def _read_safetensors(path: Path) -> Tensors:
 def _read_torch_file(path: Path) -> Tensors:
     torch = _import_torch(path)
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        source = io.BytesIO(path.read_bytes()) if is_remote(path) else path
+        content = torch.load(source, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
         raise InputError(
             f"{path} is damaged, or holds Python objects that are not loaded because they could "

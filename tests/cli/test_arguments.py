@@ -68,7 +68,6 @@ def test_overrides_take_the_type_of_their_setting():
         ("--config=quickstart:hsnet", "model.variant is 'hsnet'"),
         ("--config=missing.py", "missing.py does not exist"),
         ("--config=youtube_vis", "--config.data.data_dir=DIR"),
-        ("--workdir=gs://bucket/run", "not a local path"),
     ],
 )
 def test_usage_error_names_the_flag_and_writes_nothing(flag, message, tmp_path, run_failing_cli):

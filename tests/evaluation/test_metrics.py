@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from mmc_jax.evaluation.fewshot import describe_progress, summarize_totals
 from mmc_jax.evaluation.metrics import (
     ScoreTotals,
     VideoConsistency,
     compute_boundary_f,
     compute_overall_scores,
 )
+from mmc_jax.evaluation.totals import describe_progress, summarize_totals
 from tests.support import create_disc
 
 seeds = st.integers(0, 10**6)
@@ -88,9 +88,9 @@ def test_video_consistency_equals_its_definition(seed, frame_count):
 
 def test_running_score_averages_only_the_classes_seen_so_far():
     totals = {(0, 1): create_totals((8, 10)), (1, 1): create_totals((6, 10))}
-    assert describe_progress(totals) == "mean J 70.0 over 1 classes"
+    assert describe_progress([totals]) == "mean J 70.0 over 1 classes"
     totals[0, 5] = create_totals((1, 10))
-    assert describe_progress(totals) == "mean J 40.0 over 2 classes"
+    assert describe_progress([totals]) == "mean J 40.0 over 2 classes"
 
 
 def test_summary_has_mean_and_spread_over_runs_and_names_its_classes():

@@ -52,7 +52,7 @@ class ColorRunner:
         names = [name for name in COLORS if select_colors(features.fine, [name])[y, x]]
         return np.stack([12.0 * select_colors(features.fine, names) - 6] * 4), np.ones(4)
 
-    def add_prompt(self, features, memory, mask, index):
+    def start_memory(self, features, mask, index, recent_slots):
         cells = mask[2::4, 2::4]
         return [n for n in COLORS if (select_colors(features.fine, [n]) & cells).sum() > 9], index
 

@@ -7,7 +7,7 @@ from mmc_jax.inference.tracking.staged_run import StagedRun, StageOptions
 from mmc_jax.media.supports import read_supports
 from tests.inference.color_scene import ColorDetector, ColorRunner, create_mask, list_found, render
 
-QUALITY = Quality((96, 160), 128, recent_slots=2, detection_interval=3)
+QUALITY = Quality((96, 160), 128, crop_length=128, recent_slots=2, detection_interval=3)
 BOTH = ("first", "second")
 FOREIGN = [(255 - render(7, "blue"), create_mask("blue", 7))]
 

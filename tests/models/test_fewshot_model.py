@@ -44,8 +44,7 @@ def test_each_block_has_the_published_parameter_count():
 def test_grid_sizes_at_the_recipe_size(square_upsampling, logit_size):
     def run(model, images):
         features = model.encode(images)
-        support_features = hypercorrelation.transpose_for_support(features)
-        support = hypercorrelation.create_support(support_features, images[..., 0])
+        support = hypercorrelation.create_support(features, images[..., 0])
         levels = model.compare(model.encode(images[None]), support)
         return levels, model.decode(levels)
 
@@ -65,25 +64,6 @@ def test_vgg_rejects_exactly_the_sides_with_unequal_squeezed_grids():
             assert f"a side of {side}" in str(error)
             rejected.append(side)
     assert rejected == [*range(264, 288), *range(520, 544)]
-
-
-@pytest.mark.parametrize("chunk_elements", [1, 10**9])
-def test_correlation_equals_clamped_cosine_of_masked_features(chunk_elements, monkeypatch):
-    monkeypatch.setattr(hypercorrelation, "CPU_CHUNK_ELEMENTS", chunk_elements)
-    rng = np.random.default_rng(0)
-    query, support = rng.normal(size=(2, 2, 3, 4, 5, 7)), rng.normal(size=(2, 2, 3, 2, 7))
-    mask = rng.choice([0, 1e-6, 0.3, 1], size=(2, 3, 2))
-
-    def normalize(x):
-        return x / (np.linalg.norm(x, axis=-1, keepdims=True) + 1e-5)
-
-    cosines = np.einsum(
-        "nbtyxc,nbhwc->btyxhwn", normalize(query), normalize(support * mask[..., None])
-    )
-    query_level, support_level = ([*map(hypercorrelation.create_tap, x)] for x in (query, support))
-    [support_level] = hypercorrelation.transpose_for_support([support_level])
-    actual = hypercorrelation.map_correlation(lambda x: x, query_level, support_level, mask)
-    np.testing.assert_allclose(actual, np.maximum(cosines, 0), atol=1e-6)
 
 
 @pytest.mark.parametrize(

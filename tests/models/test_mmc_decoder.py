@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
+from mmc_jax.layers.dropout import DropoutKeys
 from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.mmc_decoder import MmcDecoder, get_level_schedule
 from mmc_jax.weights.torch_layout import get_tensor_shapes, load_tensors
@@ -74,10 +75,15 @@ def test_printed_layers_hold_only_three_square_matrices():
     }
 
 
+@jax.jit
+def decode_with_dropout(decoder, levels, seed):
+    return decoder(levels, DropoutKeys(jax.random.split(jax.random.key(seed), len(levels[0]))))
+
+
 def test_dropout_depends_on_the_key_and_is_off_without_one():
     decoder, _ = create_decoder(variant="stacked", iterations=1)
     levels = create_levels()
-    first, repeated, other = (decode(decoder, levels, nnx.Rngs(dropout=seed)) for seed in (0, 0, 1))
+    first, repeated, other = (decode_with_dropout(decoder, levels, seed) for seed in (0, 0, 1))
     np.testing.assert_array_equal(first, repeated)
     assert not np.allclose(first, other, atol=0.01)
     assert not np.allclose(first, decode(decoder, levels), atol=0.01)

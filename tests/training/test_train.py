@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from mmc_jax.cli.main import main
 from mmc_jax.data_pipelines.tensorflow_runtime import tf
+from mmc_jax.training.locking import lock_workdir
 from mmc_jax.training.summaries import Summaries
-from mmc_jax.training.workdir import lock_workdir
 from tests.support import read_tree, run_python
 
 pytestmark = pytest.mark.xdist_group("train")

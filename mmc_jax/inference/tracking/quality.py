@@ -11,6 +11,7 @@ MAX_SQUARE_ASPECT_RATIO = 1.4
 class Quality(NamedTuple):
     wide_size: Size
     square_length: int  # It gives about as many pixels as `wide_size`.
+    crop_length: int  # Of the square input for the crop around a single object.
     recent_slots: int  # Tracked frames in the memory, beside the prompted one.
     detection_interval: int  # In frames.
 
@@ -22,7 +23,7 @@ class Quality(NamedTuple):
 
 
 QUALITIES = {
-    "fast": Quality((384, 672), 512, 2, 4),
-    "default": Quality((512, 896), 672, 2, 3),
-    "accurate": Quality((640, 1152), 864, 3, 2),
+    "fast": Quality((384, 672), 512, 384, 2, 4),
+    "default": Quality((512, 896), 672, 512, 2, 3),
+    "accurate": Quality((640, 1152), 864, 704, 3, 2),
 }

@@ -1,8 +1,10 @@
 """One video's pass through the few-shot network and the SAM 2.1 stages."""
 
+import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +13,14 @@ from PIL import Image
 from tqdm import tqdm
 
 from mmc_jax.inference.detector import Detector
+from mmc_jax.inference.label_map import LabelMap
 from mmc_jax.inference.tracking.class_tracking import ClassTracker, list_keyframes
 from mmc_jax.inference.tracking.frame_matching import FrameMatcher
 from mmc_jax.inference.tracking.instance_tracking import InstanceTracker
 from mmc_jax.inference.tracking.quality import Quality
 from mmc_jax.inference.tracking.refinement import Detection, convert_to_detection, refine
 from mmc_jax.inference.tracking.sam import MAX_LOGIT, SamFrame, SamRunner, resize_map
+from mmc_jax.inference.tracking.zoomed_track import MAX_ZOOM
 from mmc_jax.layers.resize import Size
 from mmc_jax.media.supports import SupportImage
 
@@ -52,6 +56,8 @@ class StagedRun:
         self._options, self._progress = options, progress
         searched = supports if options.track and options.support_source != "other" else []
         self._matcher = FrameMatcher(searched, force=options.support_source == "own")
+        # Several objects share the features of the whole frame instead.
+        self._zooms = len(detector.object_ids) == 1
         self._input_size: Size | None = None
         self._instances: dict[int, InstanceTracker] = {}
         self._reported_indices: set[int] = set()
@@ -59,9 +65,9 @@ class StagedRun:
     def segment(self, frames: Iterable[np.ndarray], is_reiterable: bool) -> Iterator[np.ndarray]:
         """Yields each frame's object ids. Reiterable frames are read up to three times."""
         with tempfile.TemporaryDirectory(prefix="mmc-") as name:
-            slots = self._options.quality.recent_slots
             self._instances = {
-                i: InstanceTracker(Path(name, str(i)), slots) for i in self._detector.object_ids
+                i: InstanceTracker(Path(name, str(i)), self._options.quality, self._zooms)
+                for i in self._detector.object_ids
             }
             if is_reiterable:
                 self._search_frames(frames)
@@ -93,8 +99,14 @@ class StagedRun:
     def _create_frame(self, index: int, pixels: np.ndarray) -> SamFrame:
         size = pixels.shape[:2]
         self._input_size = self._input_size or self._options.quality.get_input_size(size)
-        canvas = Image.fromarray(pixels).resize(self._input_size[::-1], Image.Resampling.BILINEAR)
-        return SamFrame(self._runner, index, size, np.asarray(canvas), lambda: self._report(index))
+        # Only the resolution that tracking can use is kept.
+        kept_size = self._input_size
+        if self._zooms and not self._list_class_ids():
+            scale = min(MAX_ZOOM * self._options.quality.crop_length / max(size), 1)
+            kept_size = math.ceil(size[0] * scale), math.ceil(size[1] * scale)
+        image = Image.fromarray(pixels).resize(kept_size[::-1], Image.Resampling.BILINEAR)
+        report = partial(self._report, index)
+        return SamFrame(self._runner, index, size, image, self._input_size, on_encoded=report)
 
     def _report(self, index: int) -> None:
         """Counts a frame when it is first encoded or output, whichever pass does that."""
@@ -109,8 +121,8 @@ class StagedRun:
         indices = []
         for index, pixels in zip(range(last_index + 1 if last_index else 0), frames, strict=False):
             if any(tracker.needs_backward_step(index) for tracker in trackers):
-                canvas = Image.fromarray(self._create_frame(index, pixels).canvas)
-                canvas.save(directory / f"{index}.jpg", quality=95, subsampling=0)
+                image = self._create_frame(index, pixels).image
+                image.save(directory / f"{index}.jpg", quality=95, subsampling=0)
                 indices.append(index)
         for index in reversed(indices):
             with Image.open(path := directory / f"{index}.jpg") as image:
@@ -148,25 +160,22 @@ class StagedRun:
     def _segment_window(self, window: list[_Frame]) -> Iterator[np.ndarray]:
         class_logits = self._segment_classes(window)
         for position, (frame, _) in enumerate(window):
-            ids, best_logits = np.zeros(frame.size, np.uint8), np.zeros(frame.size, np.float32)
+            labels = LabelMap(frame.size)
             for object_id, tracker in self._instances.items():
-                is_class = object_id in class_logits
-                logits = (
-                    class_logits[object_id][position] if is_class else tracker.step_forward(frame)
+                tracked = (
+                    (frame, class_logits[object_id][position])
+                    if object_id in class_logits
+                    else tracker.step_forward(frame)
                 )
-                if logits is None:  # The user's own mask outranks every prediction.
-                    logits = (
-                        4 * MAX_LOGIT * resize_map(tracker.masks[frame.index] - 0.5, frame.size)
-                    )
-                elif logits.max() > 0:
-                    logits = frame.upsample_logits(logits)
-                else:
-                    continue
-                ids[logits > best_logits] = object_id
-                np.maximum(best_logits, logits, out=best_logits)
+                if tracked is None:  # The user's own mask outranks every prediction.
+                    margins = resize_map(tracker.masks[frame.index] - np.float32(0.5), frame.size)
+                    labels.add_object(object_id, 4 * MAX_LOGIT * margins)
+                elif tracked[1].max() > 0:
+                    pixels, logits = tracked[0].upsample_logits(tracked[1])
+                    labels.add_object(object_id, logits, pixels)
             self._report(frame.index)
             self._reported_indices.remove(frame.index)
-            yield ids
+            yield labels.ids
 
     def _segment_classes(self, window: list[_Frame]) -> dict[int, list[np.ndarray]]:
         if not (class_ids := self._list_class_ids()):

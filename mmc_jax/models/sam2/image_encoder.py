@@ -7,7 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mmc_jax.errors import InputError
-from mmc_jax.layers.linear import create_conv, einsum
+from mmc_jax.layers.linear import create_conv, einsum, einsum_float32
 from mmc_jax.models.sam2.hiera import Grid, Hiera, HieraSize
 
 CHANNELS = 256
@@ -47,5 +47,5 @@ class ImageEncoder(nnx.Module):
 def _apply_composed(first: nnx.Conv, second: nnx.Conv, x: Grid) -> Grid:
     """Returns `second(first(x))` for 1x1 convolutions, without the wide intermediate map."""
     assert first.bias is not None
-    kernel = einsum("ij,jk->ik", first.kernel[0, 0], second.kernel[0, 0])
+    kernel = einsum_float32("ij,jk->ik", first.kernel[0, 0], second.kernel[0, 0])
     return einsum("bhwi,ik->bhwk", x, kernel) + second(first.bias[...][None, None, None])

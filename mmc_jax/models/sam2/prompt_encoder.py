@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from mmc_jax.layers.attention import Tokens
-from mmc_jax.layers.linear import create_conv, create_embedding, einsum
+from mmc_jax.layers.linear import create_conv, create_embedding, einsum_float32
 from mmc_jax.layers.normalization import create_layer_norm
 from mmc_jax.layers.resize import Size
 from mmc_jax.layers.transformer import gelu
@@ -87,5 +87,5 @@ class PromptEncoder(nnx.Module):
 
 def _create_fourier_code(positions: Float[Array, "... 2"], frequencies: Array) -> Array:
     """`positions` are fractions of the width and height."""
-    angles = 2 * jnp.pi * einsum("...a,af->...f", 2 * positions - 1, frequencies)
+    angles = 2 * jnp.pi * einsum_float32("...a,af->...f", 2 * positions - 1, frequencies)
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=-1)

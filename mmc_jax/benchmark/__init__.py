@@ -1,0 +1,1 @@
+"""Timing the models and the input pipeline, on seeded weights and generated inputs."""

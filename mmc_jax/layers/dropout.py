@@ -1,0 +1,32 @@
+"""Dropout whose masks depend on each example's own key, and not on the rest of its batch."""
+
+import math
+from itertools import count
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Key
+
+
+class DropoutKeys:
+    """One key per example. Every draw uses a new stream of it."""
+
+    def __init__(self, keys: Key[Array, " b"]) -> None:
+        self._keys = keys
+        self._stream_indices = count()
+
+    def draw_mask(self, shape: tuple[int, ...], probability: float) -> Array:
+        """The first axis of `shape` holds each example's rows in turn."""
+        stream, size = next(self._stream_indices), math.prod(shape) // len(self._keys)
+
+        def draw_example(key: Array) -> Array:
+            return jax.random.bernoulli(jax.random.fold_in(key, stream), probability, (size,))
+
+        return jax.vmap(draw_example)(self._keys).reshape(shape)
+
+
+def apply_dropout(x: Array, rate: float, dropout: DropoutKeys | None) -> Array:
+    """Returns `x` if `dropout` is None."""
+    if dropout is None or rate == 0:
+        return x
+    return jnp.where(dropout.draw_mask(x.shape, 1 - rate), x / (1 - rate), 0)

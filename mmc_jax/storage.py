@@ -1,0 +1,42 @@
+"""Paths that may name a bucket. Those come from `etils.epath`, and lack some pathlib methods."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any, cast
+
+from mmc_jax.errors import InputError
+
+
+def is_remote(path: str | os.PathLike[str]) -> bool:
+    return "://" in os.fspath(path)
+
+
+def to_path(path: str | os.PathLike[str]) -> Path:
+    if not is_remote(path):
+        return Path(path).expanduser()
+    from etils import epath
+
+    try:
+        return cast(Path, epath.Path(os.fspath(path)))
+    except KeyError as error:
+        raise InputError(f"{path} has an unknown scheme. Use a local path or gs://.") from error
+
+
+def is_file(path: Path) -> bool:
+    return path.exists() and not path.is_dir()  # epath's is_file holds for a missing path too.
+
+
+def get_file_size(path: Path) -> int:
+    return cast(Any, path.stat()).length if is_remote(path) else path.stat().st_size
+
+
+def remove_tree(directory: Path) -> None:
+    if is_remote(directory):
+        cast(Any, directory).rmtree(missing_ok=True)
+    else:
+        shutil.rmtree(directory)
+
+
+def get_cache_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mmc_jax"
