@@ -1,69 +1,73 @@
-"""TFDS builders that store one record per frame."""
+"""TFDS builders that store one record per frame, locally or on Apache Beam."""
 
-import io
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
+import pickle
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow_datasets as tfds
-from PIL import ExifTags, Image
+from tqdm import tqdm
 
 from mmc_jax.data_pipelines.annotations import AnnotatedVideo, Annotations
-from mmc_jax.errors import InputError
-from mmc_jax.media.images import convert_to_rgb, format_size, open_image
+from mmc_jax.data_pipelines.shards import ShardJob, create_features, write_shard
+from mmc_jax.storage import get_file_size, remove_tree, to_path
 
 SPLIT = "train"
+MIN_SHARD_FRAMES = 1024  # About 100 MB at 720p. A shard holds whole videos.
 
 
-class FrameBuilder(tfds.core.GeneratorBasedBuilder):
-    """Frames and class masks. A subclass's name is its directory in the data directory."""
+class FrameBuilder(tfds.core.dataset_builder.FileReaderBuilder):
+    """Frames and class masks. A subclass's name is its directory in the data directory.
+
+    Shards are written independently and in order. TFDS's generator-based builder would shuffle
+    them, in a buffer of up to 1 GB or through the whole Beam cluster.
+    """
 
     VERSION = tfds.core.Version("1.0.0")
 
     def __init__(
-        self, *, annotations: Annotations, metadata: dict[str, Any], **kwargs: Any
+        self,
+        *,
+        annotations: Annotations,
+        metadata: dict[str, Any],
+        beam_flags: list[str] | None = None,
+        **kwargs: Any,
     ) -> None:
-        self._annotations = annotations
-        self._metadata = metadata
+        self._annotations, self._metadata, self._beam_flags = annotations, metadata, beam_flags
         super().__init__(file_format="tfrecord", **kwargs)
 
     def _info(self) -> tfds.core.DatasetInfo:
-        features = {
-            "video_index": np.int64,
-            "video_name": tfds.features.Text(),
-            "frame_index": np.int64,
-            "frame_name": tfds.features.Text(),
-            "height": np.int64,
-            "width": np.int64,
-            "image": tfds.features.Image(),  # The source's JPEG bytes, or else a PNG.
-            "class_ids": tfds.features.Sequence(np.int64),
-            "unmasked_class_ids": tfds.features.Sequence(np.int64),
-            "areas": tfds.features.Sequence(np.int64),
-            "masks": tfds.features.Sequence(tfds.features.Image(shape=(None, None, 1))),
-        }
         return tfds.core.DatasetInfo(
             builder=self,
             description="One record per frame, with a binary mask for each class in it.",
-            features=tfds.features.FeaturesDict(features),
+            features=create_features(),
             metadata=tfds.core.MetadataDict(self._metadata),
         )
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        return {SPLIT: self._generate_examples()}
+    def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
+        # Workers read their videos from files, because a Beam pipeline's own size is limited.
+        job_directory = to_path(self.data_dir) / "jobs"
+        job_directory.mkdir()
+        lengths = []
+        for index, videos in enumerate(_group_videos(self._annotations.videos)):
+            (job_directory / str(index)).write_bytes(pickle.dumps(videos))
+            lengths.append(sum(len(video.frame_paths) for _, video in videos))
+        template = self._get_filename_template(SPLIT)
+        paths = [to_path(path) for path in template.sharded_filepaths(len(lengths))]
+        jobs = [
+            ShardJob(job_directory / str(index), path, self._annotations.path)
+            for index, path in enumerate(paths)
+        ]
+        if self._beam_flags is None:
+            with tqdm(desc="Preparing", total=sum(lengths), unit="frame") as progress:
+                for job in jobs:
+                    write_shard(job, progress.update)
+        else:
+            from mmc_jax.data_pipelines.beam_runner import write_shards
 
-    def _generate_examples(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        frames = (
-            (video_index, frame_index)
-            for video_index, video in enumerate(self._annotations.videos)
-            for frame_index in range(len(video.frame_paths))
-        )
-        with ThreadPoolExecutor() as executor:
-            create = partial(_create_example, self._annotations)
-            for example in executor.map(create, frames, buffersize=16):
-                yield f"{example['video_index']}/{example['frame_index']}", example
+            write_shards(jobs, self._beam_flags)
+        remove_tree(job_directory)
+        split = tfds.core.SplitInfo(SPLIT, lengths, sum(map(get_file_size, paths)), template)
+        self.info.set_splits(tfds.core.SplitDict([split]))
 
 
 class YoutubeVis(FrameBuilder):
@@ -81,42 +85,13 @@ class GeneratedVideos(FrameBuilder):
 BUILDERS = {"youtube_vis": YoutubeVis, "coco": Coco, "generated_videos": GeneratedVideos}
 
 
-def _create_example(annotations: Annotations, indices: tuple[int, int]) -> dict[str, Any]:
-    video_index, frame_index = indices
-    video = annotations.videos[video_index]
-    path = video.frame_paths[frame_index]
-    masks = annotations.decode_class_masks(video, frame_index)
-    return {
-        "video_index": video_index,
-        "video_name": video.name,
-        "frame_index": frame_index,
-        "frame_name": path.stem,
-        "height": video.size[0],
-        "width": video.size[1],
-        "image": _read_encoded_frame(path, video, annotations.path),
-        "class_ids": list(masks),
-        "unmasked_class_ids": list(video.unmasked_class_ids),
-        "areas": [np.count_nonzero(mask) for mask in masks.values()],
-        "masks": [_encode_png(mask.view(np.uint8)) for mask in masks.values()],
-    }
-
-
-def _read_encoded_frame(path: Path, video: AnnotatedVideo, annotation_path: Path) -> bytes:
-    image = open_image(path)  # Decoding it here finds a damaged file before training does.
-    if (image.height, image.width) != video.size:
-        raise InputError(
-            f"{path} is {format_size((image.height, image.width))}, but {annotation_path} gives "
-            f"video {video.name} as {format_size(video.size)}. Use the frames that were annotated."
-        )
-    with Image.open(path) as stored:
-        # TensorFlow's decoder ignores EXIF rotation.
-        is_upright = stored.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    if is_upright and image.format == "JPEG" and image.mode in ("RGB", "L"):
-        return path.read_bytes()
-    return _encode_png(convert_to_rgb(image))
-
-
-def _encode_png(pixels: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
+def _group_videos(videos: Iterable[AnnotatedVideo]) -> Iterator[list[tuple[int, AnnotatedVideo]]]:
+    group, frame_count = [], 0
+    for index, video in enumerate(videos):
+        group.append((index, video))
+        frame_count += len(video.frame_paths)
+        if frame_count >= MIN_SHARD_FRAMES:
+            yield group
+            group, frame_count = [], 0
+    if group:
+        yield group

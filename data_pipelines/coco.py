@@ -1,17 +1,22 @@
 """Reading instance masks in COCO's layout: images and one JSON file."""
 
-from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from mmc_jax.data_pipelines.annotation_tables import AnnotationTables
 from mmc_jax.data_pipelines.annotations import (
     AnnotatedVideo,
     Annotations,
+    check_frames_exist,
     find_first_file,
     parse_file_name,
-    read_annotation_json,
 )
 from mmc_jax.errors import InputError, format_names
 from mmc_jax.files import report_malformed_file
+from mmc_jax.storage import is_file
 
 ANNOTATION_NAMES = ("instances.json", "instances_train2017.json", "instances_train2014.json")
 
@@ -27,53 +32,65 @@ def read_annotations(path: Path, source: Path) -> Annotations:
     COCO's category ids have gaps, so classes are renumbered from 1 in id order. The folds are then
     those of COCO-20i.
     """
-    content = read_annotation_json(path)
-    with report_malformed_file(path, "COCO images, annotations and categories"):
-        categories = sorted((entry["id"], str(entry["name"])) for entry in content["categories"])
+    report_errors = partial(report_malformed_file, path, "COCO images, annotations and categories")
+    with report_errors():
+        tables = AnnotationTables(
+            path, {"images": "id", "annotations": "image_id", "categories": "id"}
+        )
+        categories = [(entry["id"], str(entry["name"])) for entry in tables.read_all("categories")]
         class_ids = {category: index for index, (category, _) in enumerate(categories, 1)}
-        images = {int(entry["id"]): entry for entry in content["images"]}
-        if len(images) != len(content["images"]) or len(class_ids) != len(categories):
+        if tables.has_repeated_id("images") or tables.has_repeated_id("categories"):
             raise InputError(f"{path} repeats an image id or a category id. Make them unique.")
-        instances = defaultdict(list)
-        for entry in content["annotations"]:
-            if entry["image_id"] not in images or entry["category_id"] not in class_ids:
-                raise InputError(
-                    f"Annotation {entry.get('id')} in {path} has an unknown image_id or "
-                    "category_id. Correct the file."
-                )
-            if not entry.get("segmentation"):
-                raise InputError(
-                    f"Annotation {entry.get('id')} in {path} has no segmentation. Use a file of "
-                    "instance masks, not one of boxes."
-                )
-            mask = entry["segmentation"]
-            instances[entry["image_id"]].append((class_ids[entry["category_id"]], [mask]))
-        if not instances:
-            raise InputError(f"{path} has no masks. Use a file of instance masks.")
-
-        names = {i: parse_file_name(entry["file_name"], path) for i, entry in images.items()}
-        directory = _find_image_directory(source, path, [str(name) for name in names.values()])
-        videos = [
-            AnnotatedVideo(
-                str(image_id),
-                (int(entry["height"]), int(entry["width"])),
-                [directory / names[image_id]],
-                instances[image_id],
-                tuple(class_ids[i] for i in entry.get("unmasked_category_ids", [])),
-            )
-            for image_id, entry in sorted(images.items())
+        names = [
+            str(parse_file_name(x["file_name"], path))
+            for x in islice(tables.read_all("images"), 100)
         ]
+        if not tables.has_elements("annotations"):
+            raise InputError(f"{path} has no masks. Use a file of instance masks.")
+        for entry in tables.read_unmatched("annotations", "images"):
+            raise _create_unknown_id_error(entry, path)
+    directory = _find_image_directory(source, path, names)
+
+    def parse_instance(entry: dict[str, Any]) -> tuple[int, list[Any]]:
+        if entry["category_id"] not in class_ids:
+            raise _create_unknown_id_error(entry, path)
+        if not entry.get("segmentation"):
+            raise InputError(
+                f"Annotation {entry.get('id')} in {path} has no segmentation. Use a file of "
+                "instance masks, not one of boxes."
+            )
+        return class_ids[entry["category_id"]], [entry["segmentation"]]
+
+    def read_images() -> Iterator[AnnotatedVideo]:
+        with report_errors():
+            for entry in tables.read_all("images"):
+                yield AnnotatedVideo(
+                    str(int(entry["id"])),
+                    (int(entry["height"]), int(entry["width"])),
+                    [directory / str(parse_file_name(entry["file_name"], path))],
+                    list(map(parse_instance, tables.read_matching("annotations", entry["id"]))),
+                    tuple(class_ids[i] for i in entry.get("unmasked_category_ids", [])),
+                )
+
     class_names = {class_ids[category]: name for category, name in categories}
+    videos = check_frames_exist(read_images(), path)
     return Annotations(path, "images in COCO layout", class_names, videos)
+
+
+def _create_unknown_id_error(entry: dict[str, Any], path: Path) -> InputError:
+    return InputError(
+        f"Annotation {entry.get('id')} in {path} has an unknown image_id or category_id. Correct "
+        "the file."
+    )
 
 
 def _find_image_directory(source: Path, annotation_path: Path, names: list[str]) -> Path:
     split = annotation_path.stem.removeprefix("instances_")
     candidates = [source / split, source / "images" / split, source / "images", source]
     for directory in candidates:
-        if any((directory / name).is_file() for name in names[:100]):
+        if any(is_file(directory / name) for name in names):
             return directory
     raise InputError(
-        f"Found no image of {annotation_path}, such as {names[0]}, in {format_names(candidates)}. "
-        "Extract the images there."
+        f"Found no image of {annotation_path}, such as {format_names(names[:1])}, in "
+        f"{format_names(candidates)}. Extract the images there."
     )

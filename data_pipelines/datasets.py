@@ -13,6 +13,7 @@ from mmc_jax.data_pipelines.record_index import (
 )
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import compute_sha256, read_json
+from mmc_jax.storage import is_file
 
 GENERATED = "generated_videos"
 # Each module has find_annotation_file and read_annotations.
@@ -21,15 +22,19 @@ VERSION = "1.0.0"
 
 
 def prepare_dataset(
-    name: str, source: Path, data_directory: Path, annotation_path: Path | None = None
+    name: str,
+    source: Path,
+    data_directory: Path,
+    annotation_path: Path | None = None,
+    beam_flags: list[str] | None = None,
 ) -> RecordIndex:
     """Builds TFRecords and their index. An existing dataset is kept if its source is the same."""
     annotation_path = annotation_path or LAYOUTS[name].find_annotation_file(source)
     fingerprint = compute_sha256(annotation_path)
     directory = data_directory / name / VERSION
     if not directory.exists():
-        _build_records(name, source, data_directory, annotation_path, fingerprint)
-    elif not (directory / METADATA_FILENAME).is_file() or (
+        _build_records(name, source, data_directory, annotation_path, fingerprint, beam_flags)
+    elif not is_file(directory / METADATA_FILENAME) or (
         read_json(directory / METADATA_FILENAME).get("fingerprint") != fingerprint
     ):
         raise InputError(
@@ -48,7 +53,7 @@ def open_dataset(
     check_choice("data.name", name, LAYOUTS)
     directory = data_directory / name / VERSION
     if (directory / INDEX_FILENAME).exists():
-        return read_index(directory)
+        return read_index(directory, cache_directory)
     if name != GENERATED:
         raise InputError(
             f"{data_directory} holds no prepared {name} dataset. Check data.data_dir, or run "
@@ -56,12 +61,17 @@ def open_dataset(
         )
     with tempfile.TemporaryDirectory() as source:
         generated_videos.write_dataset(Path(source))
-        index = prepare_dataset(name, Path(source), data_directory)
-    return index
+        prepare_dataset(name, Path(source), data_directory)
+    return read_index(directory, cache_directory)
 
 
 def _build_records(
-    name: str, source: Path, data_directory: Path, annotation_path: Path, fingerprint: str
+    name: str,
+    source: Path,
+    data_directory: Path,
+    annotation_path: Path,
+    fingerprint: str,
+    beam_flags: list[str] | None,
 ) -> None:
     # Only building needs TFDS, which takes seconds to import.
     import tensorflow_datasets as tfds
@@ -74,7 +84,9 @@ def _build_records(
         "fingerprint": fingerprint,
         "class_names": annotations.class_names,
     }
-    builder = BUILDERS[name](annotations=annotations, metadata=metadata, data_dir=data_directory)
+    builder = BUILDERS[name](
+        annotations=annotations, metadata=metadata, beam_flags=beam_flags, data_dir=data_directory
+    )
     # TFDS writes to a temporary directory and renames it, so a failure leaves no dataset.
     # It also creates a download directory, although nothing is downloaded.
     with tempfile.TemporaryDirectory() as download_directory:

@@ -8,6 +8,7 @@ from mmc_jax.data_pipelines.augmentation import resize_to_canvas, rotate_and_fli
 from mmc_jax.data_pipelines.record_index import RecordIndex
 from mmc_jax.data_pipelines.records import create_damage_error, decode_frame, read_record
 from mmc_jax.data_pipelines.tensorflow_runtime import tf
+from mmc_jax.errors import InputError
 from mmc_jax.tasks.episodes import EpisodeSampler
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.task import Batch
@@ -34,13 +35,22 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Yields, for each of `steps`, the episodes at `batch_indices` as a `FewShotTask` batch."""
 
+    errors: list[InputError] = []  # TensorFlow would report these inside an error of its own.
+
+    def locate_frame(frame: int) -> tuple[str, int]:
+        try:
+            return index.locate_frame(frame)
+        except InputError as error:
+            errors.append(error)
+            raise
+
     def plan_step(step: int) -> list[np.ndarray]:
         rows = []
         for batch_index in batch_indices:
             class_id, queries, supports, degrees, flips = sampler.sample(step, batch_index)
             for frame, *augmentation in zip(queries + supports, degrees, flips, strict=True):
                 box = preprocessing.get_box(index.catalog.get_frame_size(frame))
-                rows.append((*index.locate_frame(frame), class_id, box, *augmentation))
+                rows.append((*locate_frame(frame), class_id, box, *augmentation))
         columns = zip(zip(*rows, strict=True), _PLAN_SIGNATURE.values(), strict=True)
         return [np.array(column, spec.dtype.as_numpy_dtype) for column, spec in columns]
 
@@ -81,3 +91,5 @@ def read_batches(
             }
     except tf.errors.DataLossError as error:
         raise create_damage_error(index, error) from error
+    except tf.errors.OpError as error:
+        raise (errors[0] if errors else error) from None

@@ -1,15 +1,23 @@
 """The index that gives random access to a prepared dataset's TFRecords."""
 
+import hashlib
+import io
 import json
+import sys
 import zipfile
+from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from mmc_jax.data_pipelines.shard_cache import ShardCache
 from mmc_jax.data_pipelines.tensorflow_runtime import tf
 from mmc_jax.errors import InputError, check_format_version
 from mmc_jax.files import read_json, replace_atomically
+from mmc_jax.storage import get_cache_directory, get_file_size, is_remote
 from mmc_jax.tasks.catalog import Catalog
 
 FORMAT_VERSION = 1
@@ -32,62 +40,103 @@ class RecordIndex:
     shard_paths: list[Path]
     frame_shards: np.ndarray  # By frame id, an index into `shard_paths`.
     frame_offsets: np.ndarray  # By frame id, in bytes.
+    shard_sizes: list[int]
+    cache: ShardCache | None  # For a dataset in a bucket.
 
     def locate_frame(self, frame_id: int) -> tuple[str, int]:
-        return str(self.shard_paths[self.frame_shards[frame_id]]), int(self.frame_offsets[frame_id])
+        """Returns a local file and a byte offset."""
+        shard = self.frame_shards[frame_id]
+        path = self.shard_paths[shard]
+        if self.cache:
+            path = self.cache.get_local_path(path, self.shard_sizes[shard])
+        return str(path), int(self.frame_offsets[frame_id])
 
 
 def write_index(directory: Path) -> None:
-    """Scans the finished shards in `directory`. TFDS shuffles records, so each has its own ids."""
+    """Scans the shards in `directory`. Records carry their own ids, so their order is free."""
     shard_paths = sorted(directory.glob("*.tfrecord-*"))
-    frames, videos = [], {}
+    # Flat arrays of integers take a tenth of the memory of tuples.
+    frames, masks, frame_names = array("q"), array("q"), list[str]()
+    videos: dict[int, tuple[str, int, int]] = {}
     unmasked: set[tuple[int, int]] = set()
+    for shard, offset, features in _scan_records(shard_paths):
+        video, frame, height, width = (
+            features[name].int64_list.value[0]
+            for name in ("video_index", "frame_index", "height", "width")
+        )
+        class_ids, areas, unmasked_ids = (
+            features[name].int64_list.value for name in ("class_ids", "areas", "unmasked_class_ids")
+        )
+        video_name, frame_name = (
+            features[name].bytes_list.value[0].decode() for name in ("video_name", "frame_name")
+        )
+        videos[video] = video_name, height, width
+        unmasked.update((video, class_id) for class_id in unmasked_ids)
+        for mask in zip(class_ids, areas, strict=True):
+            masks.extend((len(frame_names), *mask))
+        frames.extend((video, frame, shard, offset))
+        frame_names.append(sys.intern(frame_name))
+    _check_record_count(directory, len(frame_names))
+
+    frame_videos, frame_indices, shards, offsets = np.reshape(frames, (-1, 4)).T
+    order, annotations = np.lexsort((frame_indices, frame_videos)), np.reshape(masks, (-1, 3))
+    annotations[:, 0] = np.argsort(order)[annotations[:, 0]]  # From record index to frame id.
+    video_rows = [videos[index] for index in sorted(videos)]
+    buffer = io.BytesIO()
+    np.savez_compressed(
+        buffer,
+        format_version=FORMAT_VERSION,
+        metadata=json.dumps(read_json(directory / METADATA_FILENAME)),
+        shard_names=[shard_path.name for shard_path in shard_paths],
+        shard_sizes=list(map(get_file_size, shard_paths)),
+        frame_shards=shards[order],
+        frame_offsets=offsets[order],
+        frame_videos=frame_videos[order],
+        frame_names=np.array(frame_names)[order],
+        video_names=[row[0] for row in video_rows],
+        video_sizes=[row[1:] for row in video_rows],
+        unmasked_classes=np.array(sorted(unmasked), np.int64).reshape(-1, 2),
+        annotations=annotations[np.argsort(annotations[:, 0], kind="stable")],
+    )
+    with replace_atomically(directory / INDEX_FILENAME) as path:
+        path.write_bytes(buffer.getvalue())
+
+
+def _scan_records(shard_paths: list[Path]) -> Iterator[tuple[int, int, Any]]:
+    """Yields each record's shard, byte offset and features."""
     for shard, path in enumerate(shard_paths):
         offset = 0
-        for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
-            features = tf.train.Example.FromString(record).features.feature
-            numbers = {name: list(features[name].int64_list.value) for name in features}
-            video_name, frame_name = (
-                features[name].bytes_list.value[0].decode() for name in ("video_name", "frame_name")
-            )
-            video = numbers["video_index"][0]
-            videos[video] = video_name, numbers["height"] + numbers["width"]
-            unmasked.update((video, i) for i in numbers.get("unmasked_class_ids", []))
-            masks = list(zip(numbers.get("class_ids", []), numbers.get("areas", []), strict=True))
-            frames.append((video, numbers["frame_index"][0], frame_name, shard, offset, masks))
-            offset += len(record) + RECORD_OVERHEAD_BYTES
-
-    frame_videos, _, frame_names, shards, offsets, frame_masks = zip(*sorted(frames), strict=True)
-    video_names, video_sizes = zip(*(videos[index] for index in sorted(videos)), strict=True)
-    with replace_atomically(directory / INDEX_FILENAME) as path:
-        np.savez_compressed(
-            path,
-            format_version=FORMAT_VERSION,
-            metadata=json.dumps(read_json(directory / METADATA_FILENAME)),
-            shard_names=[shard_path.name for shard_path in shard_paths],
-            shard_sizes=[shard_path.stat().st_size for shard_path in shard_paths],
-            frame_shards=shards,
-            frame_offsets=offsets,
-            frame_videos=frame_videos,
-            frame_names=frame_names,
-            video_names=video_names,
-            video_sizes=video_sizes,
-            unmasked_classes=np.array(sorted(unmasked), np.int64).reshape(-1, 2),
-            annotations=[(i, *mask) for i, masks in enumerate(frame_masks) for mask in masks],
-        )
+        try:
+            for records in tf.data.TFRecordDataset(str(path)).batch(32).as_numpy_iterator():
+                for record in records:
+                    yield shard, offset, tf.train.Example.FromString(record).features.feature
+                    offset += len(record) + RECORD_OVERHEAD_BYTES
+        except tf.errors.DataLossError as error:
+            raise InputError(
+                f"{path} is damaged. Delete {path.parent} and run `prepare` again."
+            ) from error
 
 
-def read_index(directory: Path) -> RecordIndex:
+def _check_record_count(directory: Path, record_count: int) -> None:
+    """A bucket renames a directory file by file, so an interruption can leave a part of it."""
+    path = directory / "dataset_info.json"
+    lengths = read_json(path)["splits"][0]["shardLengths"] if path.exists() else []
+    if not lengths or sum(map(int, lengths)) != record_count:
+        raise InputError(f"{directory} is incomplete. Delete it and run `prepare` again.")
+
+
+def read_index(directory: Path, cache_directory: Path | None = None) -> RecordIndex:
     path = directory / INDEX_FILENAME
+    data = path.read_bytes()
     try:
-        with np.load(path) as archive:
+        with np.load(io.BytesIO(data)) as archive:
             arrays = dict(archive)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is damaged. Delete it and run `prepare` again.") from error
     check_format_version(path, int(arrays["format_version"]), FORMAT_VERSION)
-    shard_paths = [directory / name for name in arrays["shard_names"]]
+    shard_paths = [directory / name for name in arrays["shard_names"].tolist()]
     for shard_path, size in zip(shard_paths, arrays["shard_sizes"], strict=True):
-        if not shard_path.is_file() or shard_path.stat().st_size != size:
+        if not shard_path.exists() or get_file_size(shard_path) != size:
             raise InputError(
                 f"{shard_path} is missing or does not have its {size} bytes. Copy it again, or "
                 f"delete {directory} and run `prepare` again."
@@ -99,4 +148,9 @@ def read_index(directory: Path) -> RecordIndex:
         {int(class_id): name for class_id, name in metadata["class_names"].items()},
         **{name: arrays[name] for name in _CATALOG_ARRAYS if name in arrays},
     )
-    return RecordIndex(catalog, shard_paths, arrays["frame_shards"], arrays["frame_offsets"])
+    cache = None
+    if is_remote(directory):
+        cache_directory = cache_directory or get_cache_directory() / "shards"
+        cache = ShardCache(cache_directory, hashlib.sha256(data).hexdigest())
+    locations = arrays["frame_shards"], arrays["frame_offsets"], arrays["shard_sizes"].tolist()
+    return RecordIndex(catalog, shard_paths, *locations, cache)

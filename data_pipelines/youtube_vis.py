@@ -1,15 +1,18 @@
 """Reading YouTube-VIS 2019 and 2021 as distributed: frames and one JSON file."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mmc_jax.data_pipelines.annotation_tables import AnnotationTables
 from mmc_jax.data_pipelines.annotations import (
     AnnotatedVideo,
     Annotations,
+    check_frames_exist,
     find_first_file,
     parse_file_name,
-    read_annotation_json,
 )
 from mmc_jax.errors import InputError, format_names
 from mmc_jax.files import report_malformed_file
@@ -46,26 +49,40 @@ def find_annotation_file(source: Path) -> Path:
 
 
 def read_annotations(path: Path, source: Path) -> Annotations:
-    """Validates the file's structure and checks that every frame exists under `source`."""
-    content = read_annotation_json(path)
-    with report_malformed_file(path, "YouTube-VIS videos, annotations and categories"):
-        entries = content["videos"]
-        if not any(
-            any(entry.get("segmentations") or []) for entry in content.get("annotations") or []
+    report_errors = partial(
+        report_malformed_file, path, "YouTube-VIS videos, annotations and categories"
+    )
+    with report_errors():
+        tables = AnnotationTables(
+            path, {"videos": "id", "annotations": "video_id", "categories": "id"}
+        )
+        entries = tables.read_all("videos")
+        if not tables.has_elements("annotations") or not any(
+            any(entry.get("segmentations") or []) for entry in tables.read_all("annotations")
         ):
             raise InputError(f"{path} has no masks. {_NO_MASKS_REMEDY}")
-        class_names = {int(entry["id"]): str(entry["name"]) for entry in content["categories"]}
-        frame_counts = {entry["id"]: len(entry["file_names"]) for entry in entries}
-        instances = defaultdict(list)
-        for entry in content["annotations"]:
-            _check_instance(entry, class_names, frame_counts, path)
-            instances[entry["video_id"]].append((entry["category_id"], entry["segmentations"]))
-        frame_directory = _find_frame_directory(source)
-        videos = [
-            _parse_video(entry, frame_directory, instances[entry["id"]], path)
-            for entry in sorted(entries, key=lambda entry: entry["id"])
-        ]
-    _check_videos(videos, len(frame_counts), path)
+        class_names = {int(x["id"]): str(x["name"]) for x in tables.read_all("categories")}
+        if tables.has_repeated_id("videos"):
+            raise _create_repetition_error(path, "a video id")
+        for entry in tables.read_unmatched("annotations", "videos"):
+            raise _create_instance_error(entry, f"the unknown video_id {entry['video_id']!r}", path)
+    frame_directory = _find_frame_directory(source)
+
+    def read_videos() -> Iterator[AnnotatedVideo]:
+        names: set[str] = set()
+        with report_errors():
+            for entry in entries:
+                instances = [
+                    _parse_instance(instance, class_names, len(entry["file_names"]), path)
+                    for instance in tables.read_matching("annotations", entry["id"])
+                ]
+                video = _parse_video(entry, frame_directory, instances, path)
+                if video.name in names:
+                    raise _create_repetition_error(path, video.name)
+                names.add(video.name)
+                yield video
+
+    videos = check_frames_exist(read_videos(), path)
     return Annotations(path, identify_release(class_names), class_names, videos)
 
 
@@ -79,21 +96,20 @@ def _find_frame_directory(source: Path) -> Path:
     )
 
 
-def _check_instance(
-    entry: dict[str, Any], class_names: dict[int, str], frame_counts: dict[int, int], path: Path
-) -> None:
-    if entry["category_id"] not in class_names:
-        problem = f"the unknown category_id {entry['category_id']!r}"
-    elif entry["video_id"] not in frame_counts:
-        problem = f"the unknown video_id {entry['video_id']!r}"
-    elif len(entry["segmentations"]) != frame_counts[entry["video_id"]]:
-        problem = (
-            f"{len(entry['segmentations'])} segmentations for the "
-            f"{frame_counts[entry['video_id']]} frames of video {entry['video_id']}"
-        )
-    else:
-        return
-    raise InputError(f"Annotation {entry.get('id')} in {path} has {problem}. Correct the file.")
+def _parse_instance(
+    entry: dict[str, Any], class_names: dict[int, str], frame_count: int, path: Path
+) -> tuple[int, list[Any]]:
+    class_id, segmentations = entry["category_id"], entry["segmentations"]
+    if class_id not in class_names:
+        raise _create_instance_error(entry, f"the unknown category_id {class_id!r}", path)
+    if len(segmentations) != frame_count:
+        problem = f"{len(segmentations)} segmentations for the {frame_count} frames of video"
+        raise _create_instance_error(entry, f"{problem} {entry['video_id']}", path)
+    return class_id, segmentations
+
+
+def _create_instance_error(entry: dict[str, Any], problem: str, path: Path) -> InputError:
+    return InputError(f"Annotation {entry.get('id')} in {path} has {problem}. Correct the file.")
 
 
 def _parse_video(
@@ -103,16 +119,15 @@ def _parse_video(
     if not names:
         raise InputError(f"Video {entry['id']} in {path} has no file_names. Remove it.")
     name = str(names[0].parent) if names[0].parent.name else f"video_{int(entry['id'])}"
+    stem, count = Counter(name.stem for name in names).most_common(1)[0]
+    if count > 1:
+        raise _create_repetition_error(path, f"{name}/{stem}")
     size = int(entry["height"]), int(entry["width"])
-    return AnnotatedVideo(name, size, [frame_directory / name for name in names], instances)
+    return AnnotatedVideo(name, size, [frame_directory / str(name) for name in names], instances)
 
 
-def _check_videos(videos: list[AnnotatedVideo], id_count: int, path: Path) -> None:
-    names = Counter(video.name for video in videos)
-    names.update(f"{video.name}/{frame.stem}" for video in videos for frame in video.frame_paths)
-    duplicates = [name for name, count in names.items() if count > 1]
-    if duplicates or id_count != len(videos):
-        raise InputError(
-            f"{path} repeats {format_names(duplicates) or 'a video id'}. Give each video its own "
-            "id and directory, and each frame its own stem."
-        )
+def _create_repetition_error(path: Path, repeated: str) -> InputError:
+    return InputError(
+        f"{path} repeats {repeated}. Give each video its own id and directory, and each frame its "
+        "own stem."
+    )

@@ -37,6 +37,9 @@ def start_runtime(
             f"--distributed cannot start: {error} Outside Cloud TPU, Slurm, Open MPI and "
             "Kubernetes, pass --coordinator, --process_count and --process_index."
         ) from error
+    if jax.default_backend() == "cpu":
+        # Only process 0 would get a cached program, which deadlocks with a newly compiled one.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def is_main_process() -> bool:

@@ -94,7 +94,7 @@ def create_training(settings: Settings) -> Workload:
         settings.batch_size, jax.device_count(), settings.step_options.accumulation_steps
     )
     task, optimizer = FewShotTask(settings.preprocessing), optax.adamw(1e-3)
-    mesh, batch = create_mesh(settings.shard_count), create_batch(settings)
+    mesh, batch = create_mesh(settings.shard_count), _create_batch(settings)
     structure, params, frozen = split_model(_create_model(settings), task)
     state, frozen = create_train_state(params, optimizer, mesh), shard_variables(frozen, mesh)
     train_step = create_train_step(task, structure, optimizer, mesh, settings.step_options)
@@ -133,14 +133,27 @@ def create_evaluation(settings: Settings) -> Workload:
     return Workload(run, "frame", FRAME_COUNT, flops)
 
 
-def create_batch(settings: Settings) -> dict[str, np.ndarray]:
-    batch, size = {}, settings.preprocessing.image_size
+def get_batch_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
     counts = {"query": settings.architecture.clip_length, "support": settings.training_shots}
-    for role, count in counts.items():
-        shape = settings.batch_size, count, *size
-        batch[f"{role}_images"] = np.broadcast_to(_create_images(count, size), (*shape, 3)).copy()
-        batch[f"{role}_masks"] = np.full(shape, _create_mask(settings, size), np.uint8)
-    return batch
+    return {
+        f"{role}_{name}": (
+            settings.batch_size,
+            count,
+            *settings.preprocessing.image_size,
+            *channels,
+        )
+        for role, count in counts.items()
+        for name, channels in (("images", [3]), ("masks", []))
+    }
+
+
+def _create_batch(settings: Settings) -> dict[str, np.ndarray]:
+    size = settings.preprocessing.image_size
+    image, mask = _create_images(1, size)[0], _create_mask(settings, size)
+    return {
+        name: np.full(shape, image if name.endswith("images") else mask, np.uint8)
+        for name, shape in get_batch_shapes(settings).items()
+    }
 
 
 def _create_model(settings: Settings) -> AnyFewShotModel:

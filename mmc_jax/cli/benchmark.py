@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> None:
         raise InputError(f"--mask_share is {arguments.mask_share}. Use a value in (0, 1].")
     names = [arguments.config] if arguments.config else DEFAULT_CONFIGS
     configs = {name: load_config(name, arguments.overrides) for name in names}
-    settings = {name: _get_settings(x, arguments.mask_share) for name, x in configs.items()}
+    settings = {name: get_settings(x, arguments.mask_share) for name, x in configs.items()}
     devices = run_isolated(describe_devices, configs[names[0]].dtype, arguments.seconds)
     matrix_rate = devices["matrix_flops_per_second"]
     print(
@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> None:
                 write_json(arguments.json, devices | inputs | {"rows": rows})
 
 
-def _get_settings(config: ConfigDict, mask_share: float) -> Settings:
+def get_settings(config: ConfigDict, mask_share: float = Settings.mask_share) -> Settings:
     experiment.check_ranges(config)
     return Settings(
         experiment.get_architecture(config),

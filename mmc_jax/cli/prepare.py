@@ -1,13 +1,19 @@
 """The `prepare` command."""
 
+import shlex
 from argparse import Namespace
 
 from mmc_jax.data_pipelines.datasets import prepare_dataset
+from mmc_jax.errors import InputError
 
 
 def run(arguments: Namespace) -> None:
+    try:
+        flags = None if arguments.beam_options is None else shlex.split(arguments.beam_options)
+    except ValueError as error:
+        raise InputError(f"--beam_options is not valid: {error}. Check its quotes.") from error
     index = prepare_dataset(
-        arguments.dataset, arguments.source, arguments.data_dir, arguments.annotations
+        arguments.dataset, arguments.source, arguments.data_dir, arguments.annotations, flags
     )
     catalog = index.catalog
     print(

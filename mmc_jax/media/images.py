@@ -1,5 +1,6 @@
 """Reading image files and listing image directories."""
 
+import io
 import re
 import warnings
 from collections.abc import Iterable
@@ -58,12 +59,12 @@ def list_images(directory: Path) -> dict[str, Path]:
     return images
 
 
-def open_image(path: Path) -> Image.Image:
-    """Returns the decoded image as it is displayed, after EXIF rotation."""
+def open_image(path: Path, data: bytes | None = None) -> Image.Image:
+    """Returns the decoded image as it is displayed, after EXIF rotation. `data` is its file."""
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path) as image,
+            Image.open(path if data is None else io.BytesIO(data)) as image,
         ):
             check_frame_size(image.height, image.width, path)
             # A camera's MPO file is one photo followed by its previews.

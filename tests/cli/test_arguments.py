@@ -10,7 +10,8 @@ from tests.support import run_python
 
 
 @pytest.mark.parametrize(
-    "command", ["segment", "prepare", "train", "eval", "score", "report", "convert", "compare"]
+    "command",
+    ["segment", "prepare", "train", "eval", "score", "report", "convert", "compare", "benchmark"],
 )
 def test_help_shows_an_example_that_parses(command, capsys):
     with pytest.raises(SystemExit, match="0"):
@@ -67,6 +68,9 @@ def test_overrides_take_the_type_of_their_setting():
         ("--config.dtype=float16", "dtype is 'float16'"),
         ("--config=quickstart:hsnet", "model.variant is 'hsnet'"),
         ("--config=missing.py", "missing.py does not exist"),
+        ("--config.mesh.shard_count=3", "mesh.shard_count is 3"),
+        ("--process_count=2", "--coordinator, --process_count and --process_index together"),
+        ("--workdir=unknown://run", "unknown scheme"),
         ("--config=youtube_vis", "--config.data.data_dir=DIR"),
     ],
 )

@@ -6,8 +6,10 @@ import pytest
 from PIL import ExifTags, Image
 from pycocotools import mask as coco_mask
 
+from mmc_jax.data_pipelines import builders
 from mmc_jax.data_pipelines.datasets import open_dataset
 from mmc_jax.data_pipelines.records import read_frame
+from mmc_jax.data_pipelines.tensorflow_runtime import tf
 from mmc_jax.data_pipelines.youtube_vis import CLASSES_2019, find_annotation_file, identify_release
 from mmc_jax.errors import InputError
 from tests.support import edit_json, read_tree, save_image
@@ -194,3 +196,39 @@ def test_real_dataset_matches_its_png_annotations(external_data, tmp_path, run_c
         image, mask = read_frame(index, frame, class_id)
         np.testing.assert_array_equal(mask, Image.open(source / f"Annotations/{name}.png"))
         np.testing.assert_array_equal(image, Image.open(source / f"JPEGImages/{name}.jpg"))
+
+
+def test_beam_with_two_workers_gives_the_same_examples(source, tmp_path, run_cli, monkeypatch):
+    pytest.importorskip("apache_beam")
+    monkeypatch.setattr(builders, "MIN_SHARD_FRAMES", 1)
+    run_cli(*get_command(source))
+    options = "--beam_options=--direct_num_workers=2 --direct_running_mode=multi_processing"
+    run_cli(*get_command(source, options, "--data_dir", tmp_path / "beam"))
+
+    actual, expected = (
+        [
+            list(
+                map(tf.train.Example.FromString, tf.data.TFRecordDataset(path).as_numpy_iterator())
+            )
+            for path in open_dataset("youtube_vis", tmp_path / name).shard_paths
+        ]
+        for name in ("beam", "data")
+    )
+    assert list(map(len, actual)) == [3, 1]
+    assert actual == expected
+
+
+def test_beam_names_a_damaged_frame_and_leaves_no_dataset(source, run_failing_cli):
+    pytest.importorskip("apache_beam")
+    (path := source / "train/JPEGImages/b/00000.jpg").write_bytes(b"")
+    output = run_failing_cli(*get_command(source, "--beam_options="))
+    assert f"error: Cannot read the image {path}" in output
+    assert read_tree(source.parent / "data") == {}
+
+
+def test_partly_renamed_dataset_is_never_indexed(source, run_cli, run_failing_cli, monkeypatch):
+    monkeypatch.setattr(builders, "MIN_SHARD_FRAMES", 1)
+    run_cli(*get_command(source))
+    for name in ("index.npz", "youtube_vis-train.tfrecord-00001-of-00002"):
+        (source.parent / "data/youtube_vis/1.0.0" / name).unlink()
+    assert "is incomplete" in run_failing_cli(*get_command(source))

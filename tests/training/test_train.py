@@ -1,37 +1,18 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mmc_jax.cli.main import main
-from mmc_jax.data_pipelines.tensorflow_runtime import tf
 from mmc_jax.training.locking import lock_workdir
 from mmc_jax.training.summaries import Summaries
-from tests.support import read_tree, run_python
+from tests.support import read_tree
+from tests.training.clusters import get_command, read_summaries
 
 pytestmark = pytest.mark.xdist_group("train")
-
-
-def get_command(data_directory, workdir, **overrides):
-    settings = {
-        "data.data_dir": data_directory,
-        "model.dropout_rate": 0.1,
-        "train.batch_size": 4,
-        "train.shots": 2,
-        "train.steps": 4,
-        "train.log_every_steps": 1,
-        "train.checkpoint_every_steps": 2,
-    } | {key.replace("__", "."): value for key, value in overrides.items()}
-    flags = [f"--config.{key}={value}" for key, value in settings.items()]
-    return ["train", "--config=configs/quickstart.py", f"--workdir={workdir}", *flags]
-
-
-def read_summaries(workdir, tag):
-    events = EventAccumulator(str(workdir / "tensorboard"), {"tensors": 0}).Reload()
-    return [tf.make_ndarray(event.tensor_proto) for event in events.Tensors(tag)]
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +121,9 @@ def test_divergence_stops_the_run_without_a_model(
         tensors[name] = tensors[name] * 1e30
     save_file(tensors, parent / "model.safetensors")
     command = get_command(data_directory, tmp_path / "run", train__init_from=parent)
-    assert "diverged at step 1" in run_failing_cli(*command)
+    output = run_failing_cli(*command)
+    assert "diverged at step 1" in output
+    assert len(re.findall(r"\d\. hue_\d+: video_\d+/\d+, .*; supports video_", output)) == 4
     assert not (tmp_path / "run/model").exists()
 
 
@@ -156,9 +139,3 @@ def test_first_step_from_a_model_is_an_adamw_update(
         load_file(p / "model.safetensors")[name] for p in (model_directory, tmp_path / "model")
     )
     np.testing.assert_allclose(np.abs(after - before), 2e-3, rtol=1e-3)
-
-
-def test_four_devices_give_the_losses_of_one(finished_run, data_directory, tmp_path):
-    run_python("main.py", *get_command(data_directory, tmp_path), JAX_NUM_CPU_DEVICES="4")
-    actual, expected = (read_summaries(path, "train/loss") for path in (tmp_path, finished_run))
-    np.testing.assert_allclose(actual, expected, rtol=1e-4)
