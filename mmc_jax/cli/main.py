@@ -1,5 +1,7 @@
 """The entry point of `mmc` and `main.py`."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -70,10 +72,12 @@ def _list_storage_errors() -> tuple[type[Exception], ...]:
 
 
 def _configure_libraries() -> None:
-    """Configures the allocator, and sets defaults that JAX and TensorFlow read on import."""
+    """Configures memory management, and sets defaults that JAX and TensorFlow read on import."""
+    gc.set_threshold(100_000)  # Importing and tracing create millions of long-lived objects.
+    atexit.register(gc.freeze)  # Collecting them at exit takes half a second.
     retain_freed_memory(include_large_buffers=True)
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(get_cache_directory() / "xla"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # Errors only.
 
 

@@ -29,3 +29,9 @@ def compile_bound[T](
     return partial(
         jax.jit(call, static_argnums=() if static_index is None else 1 + static_index), weights
     )
+
+
+@jax.jit
+def call_traced_once(module: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `module`. Modules and arguments with equal shapes share their trace and lowering."""
+    return module(*arguments)

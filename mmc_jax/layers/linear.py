@@ -9,6 +9,11 @@ from jaxtyping import Array, ArrayLike
 
 from mmc_jax.layers.computation import get_dtype, is_cpu
 from mmc_jax.layers.cpu_convolution import convolve_on_cpu
+from mmc_jax.layers.initializers import (
+    create_uniform_initializer,
+    initialize_xavier,
+    initialize_zeros,
+)
 
 # JAX's default float32 product is bfloat16 on TPU and TF32 on recent GPUs.
 PRECISION = jax.lax.Precision.HIGHEST
@@ -70,13 +75,7 @@ def create_conv(
     rngs: nnx.Rngs,
 ) -> nnx.Conv:
     """Returns a biased 2D convolution with PyTorch's padding and initialisation."""
-    bound = (in_channels // group_count * kernel_size**2) ** -0.5
-
-    def initialize(
-        key: Array, shape: tuple[int, ...], dtype: jax.typing.DTypeLike = jnp.float32
-    ) -> Array:
-        return jax.random.uniform(key, shape, dtype, -bound, bound)
-
+    initialize = create_uniform_initializer(in_channels // group_count * kernel_size**2)
     return nnx.Conv(
         in_channels,
         out_channels,
@@ -113,10 +112,11 @@ def create_linear(
         out_channels,
         use_bias=use_bias,
         dot_general=_multiply,
-        kernel_init=nnx.initializers.xavier_uniform(),
+        kernel_init=initialize_xavier,
+        bias_init=initialize_zeros,
         rngs=rngs,
     )
 
 
 def create_embedding(*shape: int, rngs: nnx.Rngs) -> nnx.Param:
-    return nnx.Param(nnx.initializers.xavier_uniform()(rngs.params(), shape))
+    return nnx.Param(initialize_xavier(rngs.params(), shape))

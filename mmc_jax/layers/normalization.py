@@ -7,13 +7,21 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mmc_jax.layers.computation import is_cpu
+from mmc_jax.layers.initializers import initialize_ones, initialize_zeros
 
 EPSILON = 1e-5  # Flax defaults to 1e-6.
 
 
 def create_layer_norm(channels: int, epsilon: float = EPSILON, *, rngs: nnx.Rngs) -> nnx.LayerNorm:
     # The fast variance, E[x^2] - E[x]^2, loses precision when the mean is large.
-    return nnx.LayerNorm(channels, epsilon=epsilon, use_fast_variance=False, rngs=rngs)
+    return nnx.LayerNorm(
+        channels,
+        epsilon=epsilon,
+        use_fast_variance=False,
+        scale_init=initialize_ones,
+        bias_init=initialize_zeros,
+        rngs=rngs,
+    )
 
 
 class GroupNorm(nnx.Module):

@@ -7,6 +7,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
+from mmc_jax.layers.compilation import call_traced_once
 from mmc_jax.layers.linear import create_conv
 
 type Images = Float[Array, "b h w 3"]
@@ -58,7 +59,7 @@ class ResNet(nnx.Module):
         for stage in self.stages:
             levels.append([])
             for block in stage:
-                levels[-1].append(block(x))
+                levels[-1].append(call_traced_once(block, x))
                 x = jax.nn.relu(levels[-1][-1])
         return levels[:0:-1]
 

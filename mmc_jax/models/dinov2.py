@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mmc_jax.layers.attention import Attention, Tokens
+from mmc_jax.layers.compilation import call_traced_once
 from mmc_jax.layers.linear import create_conv, create_embedding
 from mmc_jax.layers.normalization import create_layer_norm
 from mmc_jax.layers.resize import resize_bicubic
@@ -61,5 +62,5 @@ class Dinov2(nnx.Module):
             jnp.concatenate([class_tokens, rearrange(patches, "b h w c -> b (h w) c")], axis=1)
         ]
         for block in self.blocks:
-            layers.append(block(layers[-1]))
+            layers.append(call_traced_once(block, layers[-1]))
         return [*layers, self.final_norm(layers[-1])]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from flax import nnx
 
 from mmc_jax.errors import check_choice
+from mmc_jax.layers.initializers import create_abstract_module
 from mmc_jax.models.dinov2 import DINOV2_SIZES, Dinov2
 from mmc_jax.models.sam2.hiera import HIERA_SIZES
 from mmc_jax.models.sam2.model import Sam2
@@ -33,7 +34,7 @@ class ModelFamily[M: nnx.Module]:
         return load_tensors(self.create_abstract_model(size), tensors, source, self.renames)
 
     def create_abstract_model(self, size: str) -> M:
-        return nnx.eval_shape(lambda: self.create_model(size, rngs=nnx.Rngs(0)))
+        return create_abstract_module(lambda rngs: self.create_model(size, rngs=rngs))
 
 
 DINOV2 = ModelFamily(

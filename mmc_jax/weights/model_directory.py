@@ -4,9 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from flax import nnx
-
 from mmc_jax.files import stage_outputs
+from mmc_jax.layers.initializers import create_abstract_module
 from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.factory import AnyFewShotModel, create_model
 from mmc_jax.storage import to_path
@@ -40,7 +39,7 @@ class StoredModel:
 
 def create_abstract_model(architecture: Architecture) -> AnyFewShotModel:
     """Returns a model whose variables have shapes but no values."""
-    return nnx.eval_shape(lambda: create_model(architecture, nnx.Rngs(0)))
+    return create_abstract_module(lambda rngs: create_model(architecture, rngs))
 
 
 def save_model(directory: Path, model: StoredModel, *, overwrite: bool) -> None:

@@ -6,10 +6,12 @@ A table's regular expressions are applied in order to a variable's dotted path, 
 
 import re
 from collections.abc import Callable
+from functools import cache
 
 type Renames = tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...]
 
 
+@cache
 def apply_renames(name: str, renames: Renames) -> str:
     for pattern, replacement in renames:
         name = re.sub(pattern, replacement, name)

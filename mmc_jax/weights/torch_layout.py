@@ -5,6 +5,7 @@ Model directories, backbone files, checkpoints and parity cases all use the PyTo
 
 import re
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -77,10 +78,17 @@ def load_tensors[M: nnx.Module](
     """Returns a copy of `module`, which may be abstract, with the values of `tensors`."""
     check_tensors(tensors, get_tensor_shapes(module, renames), source)
     structure, state = nnx.split(nnx.clone(module))
-    for name, variable, axes, batch_norm in _list_entries(state, renames):
+    entries = list(_list_entries(state, renames))
+
+    def convert_tensor(entry: _Entry) -> np.ndarray:
+        name, _, axes, batch_norm = entry
         value = _fold_batch_norm(tensors, name, batch_norm) if batch_norm else tensors[name]
-        value = np.ascontiguousarray(value.transpose(np.argsort(axes)), np.float32)
-        variable.set_value(jax.device_put(value))
+        return np.ascontiguousarray(value.transpose(np.argsort(axes)), np.float32)
+
+    with ThreadPoolExecutor(4) as executor:  # NumPy transposes without the GIL.
+        values = jax.device_put(list(executor.map(convert_tensor, entries)))
+    for entry, value in zip(entries, values, strict=True):
+        entry.variable.set_value(value)
     return nnx.merge(structure, state)
 
 

@@ -25,5 +25,5 @@ class Quality(NamedTuple):
 QUALITIES = {
     "fast": Quality((384, 672), 512, 384, 2, 4),
     "default": Quality((512, 896), 672, 512, 2, 3),
-    "accurate": Quality((640, 1152), 864, 704, 3, 2),
+    "accurate": Quality((640, 1152), 864, 640, 3, 2),
 }

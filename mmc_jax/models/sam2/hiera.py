@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mmc_jax.layers.attention import attend
+from mmc_jax.layers.compilation import call_traced_once
 from mmc_jax.layers.linear import create_conv, create_embedding, create_linear, einsum
 from mmc_jax.layers.normalization import create_layer_norm
 from mmc_jax.layers.resize import resize_bicubic
@@ -129,5 +130,5 @@ class Hiera(nnx.Module):
         repeats = height // len(window_code), width // len(window_code), 1
         layers = [x + resize_bicubic(global_code, (height, width)) + jnp.tile(window_code, repeats)]
         for block in self.blocks:
-            layers.append(block(layers[-1]))
+            layers.append(call_traced_once(block, layers[-1]))
         return layers

@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mmc_jax.layers.attention import Tokens, attend
+from mmc_jax.layers.compilation import call_traced_once
 from mmc_jax.layers.linear import create_embedding, create_linear
 from mmc_jax.layers.normalization import create_layer_norm
 from mmc_jax.layers.position_code import create_sine_code, permute_like_rotated, rotate_by_position
@@ -89,7 +90,7 @@ class MemoryAttention(nnx.Module):
         )
         x = coarse + 0.1 * create_sine_code(coarse.shape[1:3], CHANNELS)
         for block in self.blocks:
-            x = block(x, context)
+            x = call_traced_once(block, x, context)
         return self.final_norm(x)
 
     def _read_maps(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from mmc_jax.layers.compilation import call_traced_once
 from mmc_jax.layers.linear import PRECISION, create_conv, create_embedding
 from mmc_jax.layers.resize import create_resize_matrix, resize_planes
 from mmc_jax.layers.transformer import Mlp
@@ -100,7 +101,8 @@ class Sam2(nnx.Module):
     ) -> Candidates:
         points = points.append_no_point()
         height, width = features.fine.shape[1:3]
-        return self.mask_decoder(
+        return call_traced_once(
+            self.mask_decoder,
             features._replace(coarse=coarse + self.prompt_encoder.embed_mask(mask)),
             self.prompt_encoder.create_grid_code(*coarse.shape[1:3]),
             self.prompt_encoder.embed_points(points, (height * LOGIT_STRIDE, width * LOGIT_STRIDE)),
@@ -116,7 +118,7 @@ class Sam2(nnx.Module):
     def _create_prediction(
         self, features: ImageFeatures, logits: Array, scores: Array, pointers: Array, mask: Array
     ) -> Prediction:
-        feature_map = self.memory_encoder(features.coarse, mask, scores > 0)
+        feature_map = call_traced_once(self.memory_encoder, features.coarse, mask, scores > 0)
         return Prediction(logits, scores, MemoryEntry(feature_map, pointers))
 
 
