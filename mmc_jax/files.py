@@ -65,6 +65,13 @@ def check_outputs_absent(directory: Path, names: Sequence[str]) -> None:
             )
 
 
+def remove_staging_directories(directory: Path) -> None:
+    """Removes what SIGKILL left of `stage_outputs`. No other process may be writing there."""
+    for path in list(directory.iterdir()) if directory.exists() else []:
+        if path.name.startswith(STAGING_PREFIX):
+            remove_tree(path)
+
+
 @contextmanager
 def stage_outputs(directory: Path, names: Sequence[str], *, overwrite: bool) -> Iterator[Path]:
     """Yields a staging directory whose entries `names` move to `directory` on success.

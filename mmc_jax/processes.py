@@ -84,6 +84,8 @@ def check_shared_directory(directory: Path) -> None:
     """Refuses a `directory` that is not the same storage for every process."""
     if jax.process_count() == 1:
         return
+    if not jax.distributed.is_initialized():  # A TPU slice joins its hosts even then.
+        raise InputError(f"These devices span {jax.process_count()} hosts. Pass --distributed.")
     with enter_on_main_process(_create_marker(directory)) as name:
         deadline = time.monotonic() + VISIBILITY_TIMEOUT_SECONDS
         while not (directory / name).exists() and time.monotonic() < deadline:

@@ -15,6 +15,7 @@ from mmc_jax.cli.config_files import flatten_config, load_config
 from mmc_jax.cli.dataset_evaluation import DatasetEvaluation
 from mmc_jax.data_pipelines.episode_pipeline import read_batches
 from mmc_jax.errors import format_names
+from mmc_jax.files import remove_staging_directories
 from mmc_jax.processes import (
     check_same_settings,
     check_shared_directory,
@@ -116,6 +117,7 @@ def run(arguments: Namespace) -> None:
     check_same_settings(run_settings | {key: config[key] for key in SYNCHRONIZED_SETTINGS})
     with lock_workdir(workdir) as check_ownership:
         run_on_main_process(lambda: record_settings(workdir, run_settings))
+        run_on_main_process(lambda: remove_staging_directories(model_directory))
         if run_on_main_process(lambda: _get_exported_step(model_directory)) == schedule.steps:
             print(f"Training is finished: {model_directory} holds step {schedule.steps}.")
             return

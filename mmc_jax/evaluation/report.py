@@ -112,6 +112,7 @@ def _group_folds(results: dict[str, Result]) -> list[dict[int, tuple[str, Result
             model["preprocessing"],
             model["backbone_weights"]["name"] if model["training"]["steps"] else "converted",
             [evaluation[key] for key in ("split", "protocol", "shots", "runs", "voting")],
+            evaluation.get("dtype", "float32"),
         ]
         candidates = groups[json.dumps(settings, sort_keys=True)]
         if all(evaluation["fold"] in group for group in candidates):

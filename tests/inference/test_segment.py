@@ -43,6 +43,13 @@ def test_command_and_python_give_the_same_masks(
         np.testing.assert_array_equal(list(segmenter.segment_video(*arguments)), written)
 
 
+def test_caller_may_reuse_the_support_array_before_the_first_mask(segmenter):
+    image = IMAGE.copy()
+    masks = segmenter.segment_video(IMAGE, [(image, create_disc())])
+    image[:] = 0
+    np.testing.assert_array_equal(list(masks), list(segmenter.segment_video(IMAGE, SUPPORTS)))
+
+
 def test_video_file_runs_without_tensorflow_or_pytorch(command, tmp_path, run_cli):
     run_cli(*command)
     arguments = ["segment", tmp_path / "out/overlay.mp4", *command[2:-1], tmp_path / "second"]

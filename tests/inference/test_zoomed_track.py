@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from mmc_jax.inference.tracking.regions import Span
 from tests.inference.color_scene import COLORS, ColorRunner
 from tests.inference.test_tracking import segment
 from tests.support import create_disc
@@ -34,3 +37,10 @@ def test_object_that_leaves_its_crop_is_whole_in_the_same_frame(center, radius):
     ious, encoded_count = track_disc([(70, 80)] * 2 + [center] * 2, [25] * 2 + [radius] * 2)
     assert ious.min() > 0.85
     assert encoded_count == 5
+
+
+@settings(max_examples=200)
+@given(st.floats(0.1, 2), st.integers(20, 4000))
+def test_crop_at_the_border_includes_the_outermost_pixel(length, pixel_count):
+    assert Span(0.99, 1).resize(length).get_pixels(pixel_count).stop == pixel_count
+    assert Span(0, 0.01).resize(length).get_pixels(pixel_count).start == 0

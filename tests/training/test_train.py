@@ -54,6 +54,8 @@ def test_interrupted_run_resumes_to_identical_weights(
         run_failing_cli(*get_command(data_directory, tmp_path))
     assert not (tmp_path / "model").exists()
     (tmp_path / "checkpoints/4.orbax-checkpoint-tmp").mkdir()  # As SIGKILL during a save leaves.
+    (tmp_path / "model/.incomplete-0").mkdir(parents=True)
+    (tmp_path / "model/.incomplete-0/model.safetensors").write_bytes(b"")
 
     assert main(get_command(data_directory, tmp_path)) == 0
 

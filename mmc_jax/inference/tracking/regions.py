@@ -7,6 +7,8 @@ import numpy as np
 
 from mmc_jax.layers.resize import Size
 
+EPSILON = 1e-9  # For rounding errors in fractions.
+
 
 class Span(NamedTuple):
     start: float = 0.0
@@ -18,7 +20,10 @@ class Span(NamedTuple):
 
     def get_pixels(self, pixel_count: int) -> slice:
         """Returns the pixels that lie wholly inside."""
-        return slice(math.ceil(self.start * pixel_count), math.floor(self.stop * pixel_count))
+        return slice(
+            math.ceil((self.start - EPSILON) * pixel_count),
+            math.floor((self.stop + EPSILON) * pixel_count),
+        )
 
     def locate(self, inner: "Span") -> "Span":
         """Converts fractions of this span to fractions of the frame."""

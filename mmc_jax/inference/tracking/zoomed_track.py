@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from mmc_jax.inference.tracking.regions import WHOLE_FRAME, Region, Span, find_bounds
+from mmc_jax.inference.tracking.regions import EPSILON, WHOLE_FRAME, Region, Span, find_bounds
 from mmc_jax.inference.tracking.sam import SamFrame, Track
 from mmc_jax.layers.resize import Size
 
 MAX_ZOOM = 2.5
 CROP_MARGIN = 1.8  # The crop's sides, as multiples of the object's.
 MAX_CROP_ASPECT_RATIO = 1.8
+MIN_CROP_PIXELS = 2  # A shorter side could hold no whole pixel.
 # A side shrinks at most by this factor per frame, so a briefly hidden part stays inside.
 MIN_SHRINK_FACTOR = 0.9
 EDGE_SHARE = 0.02  # A mask this close to the crop's edge may continue beyond it.
@@ -44,7 +45,7 @@ def _choose_crop(bounds: Region | None, size: Size, previous: Region | None) -> 
     if previous is not None:
         previous_sides = np.multiply([span.length for span in previous], size)
         sides = np.maximum(sides, MIN_SHRINK_FACTOR * previous_sides)
-    sides = np.clip(sides, max(size) / MAX_ZOOM, max(size))
+    sides = np.clip(sides, max(max(size) / MAX_ZOOM, MIN_CROP_PIXELS), max(size))
     sides = np.maximum(sides, sides.max() / MAX_CROP_ASPECT_RATIO)
     return Region(*map(Span.resize, bounds, (sides / size).tolist()))
 
@@ -54,6 +55,6 @@ def _contains(crop: Region, mask: np.ndarray) -> bool:
     bounds = find_bounds(mask)
     return bounds is not None and all(
         (outer.start == 0 or inner.start > EDGE_SHARE)
-        and (outer.stop > 1 - 1e-9 or inner.stop < 1 - EDGE_SHARE)
+        and (outer.stop > 1 - EPSILON or inner.stop < 1 - EDGE_SHARE)
         for outer, inner in zip(crop, bounds, strict=True)
     )
