@@ -1,6 +1,7 @@
 """Initial weights, and modules that have shapes instead."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import jax
@@ -24,7 +25,7 @@ def create_abstract_module[M: nnx.Module](create_module: Callable[[nnx.Rngs], M]
 def create_uniform_initializer(fan_in: int) -> Initializer:
     """PyTorch's default for convolutions."""
     bound = fan_in**-0.5
-    return _skip_without_key(lambda key, *form: jax.random.uniform(key, *form, -bound, bound))
+    return _skip_without_key(partial(jax.random.uniform, minval=-bound, maxval=bound))
 
 
 def _skip_without_key(initializer: Initializer) -> Initializer:
