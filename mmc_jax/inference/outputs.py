@@ -9,7 +9,8 @@ import numpy as np
 from mmc_jax.files import stage_outputs
 from mmc_jax.media.masks import write_mask
 from mmc_jax.media.overlay import OverlayWriter
-from mmc_jax.media.video import Video
+from mmc_jax.media.video import Frame, Video
+from mmc_jax.prefetch import prefetch
 
 MASK_DIRECTORY = "masks"
 OVERLAY_FILENAME = "overlay.mp4"
@@ -26,13 +27,13 @@ def write_segmentation(
         OverlayWriter(directory / OVERLAY_FILENAME, video.frame_rate) as overlay,
     ):
         (directory / MASK_DIRECTORY).mkdir()
-        frames = iter(video)
+        pairs = zip(masks, prefetch(video), strict=True)
 
-        def write_frame(ids: np.ndarray) -> None:
-            frame = next(frames)
+        def write_frame(pair: tuple[np.ndarray, Frame]) -> None:
+            ids, frame = pair
             write_mask(directory / MASK_DIRECTORY / f"{frame.name}.png", ids)
             overlay.write(frame, ids)
 
-        # This thread runs the model, while the executor's decodes and writes in order.
+        # This thread runs the model, while one other decodes and the executor's writes in order.
         with ThreadPoolExecutor(1) as executor:
-            return sum(1 for _ in executor.map(write_frame, masks, buffersize=MAX_PENDING_MASKS))
+            return sum(1 for _ in executor.map(write_frame, pairs, buffersize=MAX_PENDING_MASKS))
