@@ -19,15 +19,26 @@ from tests.training.clusters import get_command
 pytestmark = pytest.mark.xdist_group("train")
 
 
+def list_directory(path, list_by_prefix=tf.io.gfile.listdir):
+    """In memory, class_1 also lists "3" from class_13, because only the prefix is compared."""
+    return sorted({name for name in list_by_prefix(path) if tf.io.gfile.exists(f"{path}/{name}")})
+
+
+def remove_tree(path):
+    for name in list_directory(path):
+        remove_tree(f"{path}/{name}")
+    tf.io.gfile.remove(path)
+
+
 def rename_tree(source, target, overwrite=False, rename_file=tf.io.gfile.rename):
     """Moves a directory file by file, as TensorFlow does in Cloud Storage but not in memory."""
     source, target = str(source), str(target)
     if not tf.io.gfile.isdir(source):
         return rename_file(source, target, overwrite)
     tf.io.gfile.makedirs(target)
-    for name in set(tf.io.gfile.listdir(source)):  # It repeats a directory for each file.
+    for name in list_directory(source):
         rename_tree(f"{source}/{name}", f"{target}/{name}", overwrite)
-    tf.io.gfile.rmtree(source)
+    remove_tree(source)
 
 
 def create_directories(path, create_directory=tf.io.gfile.makedirs):
@@ -45,12 +56,25 @@ def bucket(monkeypatch, tmp_path):
     monkeypatch.setitem(register._URI_PREFIXES_TO_CLS, "ram://", gpath.PosixGPath)
     monkeypatch.setattr(tf.io.gfile, "rename", rename_tree)
     monkeypatch.setattr(tf.io.gfile, "makedirs", create_directories)
+    monkeypatch.setattr(tf.io.gfile, "listdir", list_directory)
+    monkeypatch.setattr(tf.io.gfile, "rmtree", remove_tree)
     monkeypatch.setattr(locking, "RENEWAL_SECONDS", 0.2)
     (tmp_path / "cwd").mkdir()
     monkeypatch.chdir(tmp_path / "cwd")
     (path := epath.Path(f"ram://{uuid.uuid4().hex}")).mkdir()
     yield path
     assert list(Path().iterdir()) == []  # A local API would have created the directory "ram:".
+
+
+def test_stand_in_keeps_directories_with_a_common_prefix_apart(bucket):
+    for name in ("class_1/video/a.png", "class_13/video/b.png"):
+        (bucket / "old" / name).parent.mkdir(parents=True)
+        (bucket / "old" / name).write_text(name)
+    (bucket / "old").rename(bucket / "new")
+    (bucket / "new/class_1").rmtree()
+    assert [path.name for path in (bucket / "new").iterdir()] == ["class_13"]
+    assert (bucket / "new/class_13/video/b.png").read_text() == "class_13/video/b.png"
+    assert not (bucket / "old").exists()
 
 
 def test_every_command_works_without_local_files(bucket, tmp_path, run_cli, monkeypatch):
