@@ -28,6 +28,9 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     model.hidden_channels = 512
     model.dropout_rate = 0.1
     model.pixel_self_attention = False
+    model.dynamic_backbone = "none"  # For actions: x3d_m, or x3d_tiny beside resnet_tiny.
+    model.dynamic_weights = ""  # A file such as X3D_M.pyth, or random.
+    model.window_length = 16  # Frames that the dynamic backbone sees.
 
     # Recorded in the model directory, and used by `segment`. They do not affect training.
     config.stages = stages = ConfigDict()
@@ -36,7 +39,7 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     stages.sam_size = "tiny"  # tiny, small, base-plus or large.
 
     config.data = data = ConfigDict()
-    data.name = "youtube_vis"  # youtube_vis, coco or generated_videos.
+    data.name = "youtube_vis"  # youtube_vis, coco, a2d, or generated_videos, _motion or _looks.
     data.data_dir = ""  # The --data_dir of `prepare`. Generated videos default to WORKDIR/data.
     data.cache_dir = ""  # For copies of a bucket's shards. The default is ~/.cache/mmc_jax/shards.
     data.fold = config_dict.placeholder(int)
@@ -75,6 +78,7 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     evaluation.shots = 5
     evaluation.runs = 5  # Independent draws of the supports.
     evaluation.episode_count = 0  # Class-balanced episodes per run. 0 makes every video a query.
+    evaluation.redraw_supports = False  # For each query video, instead of once per class.
     evaluation.min_mask_share = 0.0
     evaluation.seed = 0
     evaluation.voting = "peak"  # peak or mean.

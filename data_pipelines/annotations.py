@@ -1,14 +1,37 @@
 """The annotations of a source dataset, whatever its layout. An image is a one-frame video."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mmc_jax.data_pipelines.image_encoding import read_encoded_image
 from mmc_jax.errors import InputError, format_names
+from mmc_jax.media.images import format_size
 from mmc_jax.media.run_length import decode_segmentation
 from mmc_jax.storage import is_file, is_remote
+
+
+class SourceFrame(NamedTuple):
+    name: str
+    size: tuple[int, int]
+    image: bytes  # As JPEG or PNG.
+    masks: dict[int, np.ndarray]  # By class id.
+    unmasked_class_ids: Sequence[int] = ()
+    following_images: Sequence[bytes] = ()
+
+
+class SourceVideo(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def frame_count(self) -> int: ...
+
+    def list_readers(self, annotation_path: Path) -> list[Callable[[], list[SourceFrame]]]:
+        """Returns functions that may run in parallel, and together return the frames in order."""
 
 
 class AnnotatedVideo(NamedTuple):
@@ -19,7 +42,24 @@ class AnnotatedVideo(NamedTuple):
     instances: list[tuple[int, list[Any]]]
     unmasked_class_ids: tuple[int, ...] = ()  # Classes that are visible but have no mask.
 
-    def decode_class_masks(self, frame_index: int, annotation_path: Path) -> dict[int, np.ndarray]:
+    @property
+    def frame_count(self) -> int:
+        return len(self.frame_paths)
+
+    def list_readers(self, annotation_path: Path) -> list[Callable[[], list[SourceFrame]]]:
+        return [partial(self._read_frame, i, annotation_path) for i in range(self.frame_count)]
+
+    def _read_frame(self, index: int, annotation_path: Path) -> list[SourceFrame]:
+        path, masks = self.frame_paths[index], self._decode_class_masks(index, annotation_path)
+        image, size = read_encoded_image(path)
+        if size != self.size:
+            raise InputError(
+                f"{path} is {format_size(size)}, but {annotation_path} gives video {self.name} as "
+                f"{format_size(self.size)}. Use the frames that were annotated."
+            )
+        return [SourceFrame(path.stem, size, image, masks, self.unmasked_class_ids)]
+
+    def _decode_class_masks(self, frame_index: int, annotation_path: Path) -> dict[int, np.ndarray]:
         """Returns the union of each class's instances in one frame."""
         masks: dict[int, np.ndarray] = {}
         for class_id, segmentations in self.instances:
@@ -41,7 +81,8 @@ class Annotations(NamedTuple):
     path: Path
     release: str
     class_names: dict[int, str]
-    videos: Iterator[AnnotatedVideo]  # Each is read and validated when it is reached.
+    videos: Iterator[SourceVideo]  # Each is read and validated when it is reached.
+    metadata: Mapping[str, Any] = {}  # Stored with the dataset.
 
 
 def check_frames_exist(videos: Iterable[AnnotatedVideo], path: Path) -> Iterator[AnnotatedVideo]:

@@ -1,4 +1,4 @@
-"""Resizing and augmenting one frame with TensorFlow ops. All randomness is in the arguments."""
+"""Resizing and augmenting a frame or window in tf.data. All randomness is in the arguments."""
 
 import math
 
@@ -26,7 +26,7 @@ def rotate_and_flip(
     image: tf.Tensor, mask: tf.Tensor, degrees: tf.Tensor, flip: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Mirrors horizontally if `flip`, then rotates counter-clockwise about the centre."""
-    height, width = image.shape[:2]
+    height, width = mask.shape[:2]
     center_x, center_y = (width - 1) / 2, (height - 1) / 2
     cos, sin = tf.cos(degrees * math.pi / 180), tf.sin(degrees * math.pi / 180)
     sign = tf.where(flip, -1.0, 1.0)
@@ -35,12 +35,13 @@ def rotate_and_flip(
     transform = [v for a, b, center in rows for v in (a, b, center - a * center_x - b * center_y)]
 
     def warp(x: tf.Tensor, interpolation: str) -> tf.Tensor:
-        return tf.raw_ops.ImageProjectiveTransformV3(
-            images=x[None],
+        warped = tf.raw_ops.ImageProjectiveTransformV3(
+            images=tf.reshape(x, [-1, *x.shape[-3:]]),
             transforms=[[*transform, 0.0, 0.0]],
             output_shape=(height, width),
             fill_value=0.0,
             interpolation=interpolation,
-        )[0]
+        )
+        return tf.reshape(warped, tf.shape(x))
 
     return warp(image, "BILINEAR"), warp(mask, "NEAREST")

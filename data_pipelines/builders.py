@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow_datasets as tfds
 from tqdm import tqdm
 
-from mmc_jax.data_pipelines.annotations import AnnotatedVideo, Annotations
+from mmc_jax.data_pipelines.annotations import Annotations, SourceVideo
 from mmc_jax.data_pipelines.shards import ShardJob, create_features, write_shard
 from mmc_jax.storage import get_file_size, remove_tree, to_path
 
@@ -50,7 +50,7 @@ class FrameBuilder(tfds.core.dataset_builder.FileReaderBuilder):
         lengths = []
         for index, videos in enumerate(_group_videos(self._annotations.videos)):
             (job_directory / str(index)).write_bytes(pickle.dumps(videos))
-            lengths.append(sum(len(video.frame_paths) for _, video in videos))
+            lengths.append(sum(video.frame_count for _, video in videos))
         template = self._get_filename_template(SPLIT)
         paths = [to_path(path) for path in template.sharded_filepaths(len(lengths))]
         jobs = [
@@ -82,14 +82,28 @@ class GeneratedVideos(FrameBuilder):
     """The quickstart's videos."""
 
 
-BUILDERS = {"youtube_vis": YoutubeVis, "coco": Coco, "generated_videos": GeneratedVideos}
+class A2d(FrameBuilder):
+    """The annotated frames of clips in A2D's layout, each with the frames that follow it."""
+
+    name = "a2d"
 
 
-def _group_videos(videos: Iterable[AnnotatedVideo]) -> Iterator[list[tuple[int, AnnotatedVideo]]]:
+class GeneratedMotion(FrameBuilder):
+    """Clips whose actors differ in their motion."""
+
+
+class GeneratedLooks(FrameBuilder):
+    """Clips whose actors differ in their colour."""
+
+
+BUILDERS = {builder.name: builder for builder in FrameBuilder.__subclasses__()}
+
+
+def _group_videos(videos: Iterable[SourceVideo]) -> Iterator[list[tuple[int, SourceVideo]]]:
     group, frame_count = [], 0
     for index, video in enumerate(videos):
         group.append((index, video))
-        frame_count += len(video.frame_paths)
+        frame_count += video.frame_count
         if frame_count >= MIN_SHARD_FRAMES:
             yield group
             group, frame_count = [], 0

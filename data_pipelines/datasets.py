@@ -1,9 +1,11 @@
 """Preparing and opening datasets in a data directory."""
 
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from mmc_jax.data_pipelines import coco, generated_videos, youtube_vis
+from mmc_jax.data_pipelines import a2d, coco, generated_actions, generated_videos, youtube_vis
 from mmc_jax.data_pipelines.record_index import (
     INDEX_FILENAME,
     METADATA_FILENAME,
@@ -15,9 +17,20 @@ from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import compute_sha256, read_json
 from mmc_jax.storage import is_file
 
-GENERATED = "generated_videos"
-# Each module has find_annotation_file and read_annotations.
-LAYOUTS = {"youtube_vis": youtube_vis, "coco": coco, GENERATED: youtube_vis}
+# Each module has find_annotation_file and read_annotations, and may have compute_fingerprint.
+LAYOUTS = {
+    "youtube_vis": youtube_vis,
+    "coco": coco,
+    "a2d": a2d,
+    "generated_videos": youtube_vis,
+    "generated_motion": a2d,
+    "generated_looks": a2d,
+}
+GENERATORS: dict[str, Callable[[Path], None]] = {
+    "generated_videos": generated_videos.write_dataset,
+    "generated_motion": partial(generated_actions.write_dataset, cue="motion"),
+    "generated_looks": partial(generated_actions.write_dataset, cue="looks"),
+}
 VERSION = "1.0.0"
 
 
@@ -30,7 +43,10 @@ def prepare_dataset(
 ) -> RecordIndex:
     """Builds TFRecords and their index. An existing dataset is kept if its source is the same."""
     annotation_path = annotation_path or LAYOUTS[name].find_annotation_file(source)
-    fingerprint = compute_sha256(annotation_path)
+    compute_fingerprint = getattr(
+        LAYOUTS[name], "compute_fingerprint", lambda path, _: compute_sha256(path)
+    )
+    fingerprint = compute_fingerprint(annotation_path, source)
     directory = data_directory / name / VERSION
     if not directory.exists():
         _build_records(name, source, data_directory, annotation_path, fingerprint, beam_flags)
@@ -54,13 +70,13 @@ def open_dataset(
     directory = data_directory / name / VERSION
     if (directory / INDEX_FILENAME).exists():
         return read_index(directory, cache_directory)
-    if name != GENERATED:
+    if name not in GENERATORS:
         raise InputError(
             f"{data_directory} holds no prepared {name} dataset. Check data.data_dir, or run "
             f"`prepare {name} --source DIR --data_dir {data_directory}`."
         )
     with tempfile.TemporaryDirectory() as source:
-        generated_videos.write_dataset(Path(source))
+        GENERATORS[name](Path(source))
         prepare_dataset(name, Path(source), data_directory)
     return read_index(directory, cache_directory)
 
@@ -80,9 +96,10 @@ def _build_records(
 
     annotations = LAYOUTS[name].read_annotations(annotation_path, source)
     metadata = {
-        "release": "generated videos" if name == GENERATED else annotations.release,
+        "release": name.replace("_", " ") if name in GENERATORS else annotations.release,
         "fingerprint": fingerprint,
         "class_names": annotations.class_names,
+        **annotations.metadata,
     }
     builder = BUILDERS[name](
         annotations=annotations, metadata=metadata, beam_flags=beam_flags, data_dir=data_directory

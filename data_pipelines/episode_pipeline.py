@@ -32,6 +32,7 @@ def read_batches(
     preprocessing: Preprocessing,
     batch_indices: Sequence[int],
     steps: range,
+    window_length: int = 1,
 ) -> Iterator[Batch]:
     """Yields, for each of `steps`, the episodes at `batch_indices` as a `FewShotTask` batch."""
 
@@ -66,10 +67,13 @@ def read_batches(
 
     @tf.autograph.experimental.do_not_convert
     def load_frame(plan: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        image, mask = decode_frame(read_record(plan["path"], plan["offset"]), plan["class_id"])
+        image, mask = decode_frame(
+            read_record(plan["path"], plan["offset"]), plan["class_id"], window_length
+        )
         image, mask = resize_to_canvas(image, mask, plan["box"], preprocessing)
         if sampler.max_rotation_degrees or sampler.flip_probability:
             image, mask = rotate_and_flip(image, mask, plan["degrees"], plan["flip"])
+        image = image[0] if window_length == 1 else image
         return tf.saturate_cast(tf.round(image), tf.uint8), mask[..., 0]
 
     dataset = (

@@ -147,6 +147,9 @@ def read_index(directory: Path, cache_directory: Path | None = None) -> RecordIn
         metadata["fingerprint"],
         {int(class_id): name for class_id, name in metadata["class_names"].items()},
         **{name: arrays[name] for name in _CATALOG_ARRAYS if name in arrays},
+        class_folds={int(i): x for i, x in metadata.get("class_folds", {}).items()} or None,
+        test_videos=metadata.get("test_videos"),
+        missing_video_count=metadata.get("missing_video_count", 0),
     )
     cache = None
     if is_remote(directory):

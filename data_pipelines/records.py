@@ -1,5 +1,8 @@
 """Random-access reading and decoding of frame records with TensorFlow ops."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 
 from mmc_jax.data_pipelines.record_index import RecordIndex
@@ -8,6 +11,7 @@ from mmc_jax.errors import InputError
 
 _FEATURES = {
     "image": tf.io.FixedLenFeature([], tf.string),
+    "following_images": tf.io.FixedLenSequenceFeature([], tf.string, allow_missing=True),
     "class_ids": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True),
     "masks": tf.io.FixedLenSequenceFeature([], tf.string, allow_missing=True),
 }
@@ -22,16 +26,24 @@ def read_record(path: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
     return dataset.take(1).get_single_element()
 
 
-def decode_frame(record: tf.Tensor, class_id: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the uint8 frame, (h, w, 3), and the 0/1 mask of `class_id`, (h, w, 1)."""
+def decode_frame(
+    record: tf.Tensor, class_id: tf.Tensor, window_length: int = 1
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns uint8 frames, (window_length, h, w, 3), and the 0/1 mask of the class, (h, w, 1)."""
     example = tf.io.parse_single_example(record, _FEATURES)
+    encoded = [
+        example["image"],
+        *(example["following_images"][i] for i in range(window_length - 1)),
+    ]
     # The op also decodes PNG. Its accurate transform gives the pixels that Pillow gives `segment`.
-    image = tf.io.decode_jpeg(example["image"], channels=3, dct_method="INTEGER_ACCURATE")
+    images = tf.stack(
+        [tf.io.decode_jpeg(x, channels=3, dct_method="INTEGER_ACCURATE") for x in encoded]
+    )
     masks = tf.boolean_mask(example["masks"], example["class_ids"] == class_id)
-    return image, tf.cond(
+    return images, tf.cond(
         tf.size(masks) > 0,
         lambda: tf.io.decode_png(masks[0], channels=1),
-        lambda: tf.zeros_like(image[..., :1]),
+        lambda: tf.zeros_like(images[0, ..., :1]),
     )
 
 
@@ -43,18 +55,23 @@ def create_damage_error(index: RecordIndex, error: Exception) -> InputError:
     )
 
 
-@tf.function(
-    input_signature=[tf.TensorSpec([], dtype) for dtype in (tf.string, tf.int64, tf.int64)],
-    autograph=False,
-)
-def _read_and_decode(path: tf.Tensor, offset: tf.Tensor, class_id: tf.Tensor) -> tuple:
-    return decode_frame(read_record(path, offset), class_id)
+@cache
+def _create_reader(window_length: int) -> Callable[..., tuple]:
+    return tf.function(
+        lambda path, offset, class_id: decode_frame(
+            read_record(path, offset), class_id, window_length
+        ),
+        input_signature=[tf.TensorSpec([], dtype) for dtype in (tf.string, tf.int64, tf.int64)],
+        autograph=False,
+    )
 
 
-def read_frame(index: RecordIndex, frame_id: int, class_id: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns one frame at its original size, and the boolean mask of `class_id`."""
+def read_frame(
+    index: RecordIndex, frame_id: int, class_id: int, window_length: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns one frame or window at its original size, and the boolean mask of `class_id`."""
     try:
-        image, mask = _read_and_decode(*index.locate_frame(frame_id), class_id)
+        images, mask = _create_reader(window_length)(*index.locate_frame(frame_id), class_id)
     except tf.errors.DataLossError as error:
         raise create_damage_error(index, error) from error
-    return image.numpy(), mask.numpy()[..., 0] > 0
+    return images.numpy()[0 if window_length == 1 else ...], mask.numpy()[..., 0] > 0

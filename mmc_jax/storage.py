@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -36,6 +39,17 @@ def remove_tree(directory: Path) -> None:
         cast(Any, directory).rmtree(missing_ok=True)
     else:
         shutil.rmtree(directory)
+
+
+@contextmanager
+def copy_to_local(path: Path) -> Iterator[Path]:
+    """Yields `path`, or a temporary copy if it is in a bucket."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="mmc-") as name:
+        (copy := Path(name, path.name)).write_bytes(path.read_bytes())
+        yield copy
 
 
 def get_cache_directory() -> Path:

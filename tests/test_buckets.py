@@ -25,7 +25,7 @@ def list_directory(path, list_by_prefix=tf.io.gfile.listdir):
 
 
 def remove_tree(path):
-    for name in list_directory(path):
+    for name in list_directory(path) if tf.io.gfile.isdir(path) else []:
         remove_tree(f"{path}/{name}")
     tf.io.gfile.remove(path)
 

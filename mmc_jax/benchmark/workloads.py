@@ -55,9 +55,10 @@ def create_inference(settings: Settings) -> Workload:
     """From frames to masks, without SAM 2.1. The supports are encoded in the first run."""
     predictor = _create_predictor(settings)
     frames, mask = _create_images(FRAME_COUNT, FRAME_SIZE), _create_mask(settings, FRAME_SIZE)
-    supports = read_supports((image, mask) for image in _create_images(settings.shots, FRAME_SIZE))
-    detector = Detector(lambda: predictor, settings.preprocessing, list(supports), False)
-    flops = _count_frame_flops(predictor, settings.shots)
+    length = settings.architecture.input_length
+    supports = read_supports(((x, mask) for x in _create_inputs(settings, settings.shots)), length)
+    detector = Detector(lambda: predictor, settings.preprocessing, list(supports), False, length)
+    flops = _count_frame_flops(predictor, settings, settings.shots)
     return Workload(lambda: list(detector.predict_ids(frames, "peak")), "frame", FRAME_COUNT, flops)
 
 
@@ -111,7 +112,7 @@ def create_evaluation(settings: Settings) -> Workload:
     """One video against every draw of supports, with the metrics and the supports' encoding."""
     predictor = _create_predictor(settings)
     frame_count = FRAME_COUNT + settings.shots
-    images, mask = _create_images(frame_count, FRAME_SIZE), _create_mask(settings, FRAME_SIZE)
+    images, mask = _create_inputs(settings, frame_count), _create_mask(settings, FRAME_SIZE)
     frame_ids = np.arange(frame_count)
     catalog = Catalog(
         "generated frames",
@@ -129,7 +130,7 @@ def create_evaluation(settings: Settings) -> Workload:
         lambda: predictor, catalog, lambda frame, _: (images[frame], mask), "danet", "peak"
     )
     run = partial(evaluator.score_episodes, episodes, show_progress=False)
-    flops = _count_frame_flops(predictor, settings.shots * settings.draw_count)
+    flops = _count_frame_flops(predictor, settings, settings.shots * settings.draw_count)
     return Workload(run, "frame", FRAME_COUNT, flops)
 
 
@@ -139,6 +140,7 @@ def get_batch_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
         f"{role}_{name}": (
             settings.batch_size,
             count,
+            *(_get_time_axes(settings) if channels else ()),
             *settings.preprocessing.image_size,
             *channels,
         )
@@ -166,15 +168,26 @@ def _create_predictor(settings: Settings) -> FewShotPredictor:
     return FewShotPredictor(model, settings.preprocessing, settings.step_options.dtype)
 
 
-def _count_frame_flops(predictor: FewShotPredictor, support_count: int) -> int:
-    canvas = np.zeros((*predictor.preprocessing.image_size, 3), np.float32)
+def _count_frame_flops(predictor: FewShotPredictor, settings: Settings, support_count: int) -> int:
+    canvas = predictor.preprocessing.resize_image(_create_inputs(settings, 1)[0])
+    mask = _create_mask(settings, settings.preprocessing.image_size)
 
     def predict_clip(supports: list) -> object:
         frames = [(canvas, None)] * predictor.clip_length
         return list(predictor.predict_logits(frames, [supports * support_count]))
 
-    supports = jax.eval_shape(lambda: predictor.encode_support(canvas, [canvas[..., 0] > 0]))
+    supports = jax.eval_shape(lambda: predictor.encode_support(canvas, [mask]))
     return count_flops(predict_clip, supports) // predictor.clip_length
+
+
+def _get_time_axes(settings: Settings) -> tuple[int, ...]:
+    length = settings.architecture.input_length
+    return (length,) if length > 1 else ()
+
+
+def _create_inputs(settings: Settings, count: int) -> np.ndarray:
+    images = _create_images(count * settings.architecture.input_length, FRAME_SIZE)
+    return images.reshape(count, *_get_time_axes(settings), *images.shape[1:])
 
 
 def _create_images(count: int, size: Size) -> np.ndarray:

@@ -121,7 +121,9 @@ def _create_parser() -> argparse.ArgumentParser:
         "clip.mp4 --support examples --output result",
     )
     add_path(command, "video", "a video file, a directory of frames or an image", metavar="VIDEO")
-    add_path(command, "--support", "holds images/ and masks/", required=True, metavar="DIR")
+    add_path(
+        command, "--support", "holds masks/, and images/ or clips/", required=True, metavar="DIR"
+    )
     add_path(command, "--output", "receives masks/ and overlay.mp4", required=True, metavar="OUT")
     command.add_argument(
         "--model", default="pretrained", help="a model directory (default: pretrained)"
@@ -148,6 +150,13 @@ def _create_parser() -> argparse.ArgumentParser:
         "--voting", choices=("peak", "mean"), help="how supports are combined without SAM 2.1"
     )
     command.add_argument(
+        "--window_stride",
+        type=int,
+        default=1,
+        metavar="N",
+        help="frames that share an actor/action model's motion features (default: 1)",
+    )
+    command.add_argument(
         "--dtype", choices=("float32", "bfloat16"), default="float32", help="of matrix products"
     )
     add_overwrite(command)
@@ -158,7 +167,7 @@ def _create_parser() -> argparse.ArgumentParser:
         "build TFRecords from a dataset as it is distributed",
         "youtube_vis --source ~/youtube_vis_2019 --data_dir data",
     )
-    command.add_argument("dataset", choices=("youtube_vis", "coco"), help="the layout")
+    command.add_argument("dataset", choices=("youtube_vis", "coco", "a2d"), help="the layout")
     add_path(
         command, "--source", "the extracted dataset", bucket=True, required=True, metavar="DIR"
     )

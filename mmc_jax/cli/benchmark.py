@@ -16,6 +16,7 @@ from mmc_jax.files import write_json
 DEFAULT_CONFIGS = (
     *(f"youtube_vis:{variant}" for variant in ("baseline", "query", "stacked", "multigrid")),
     "coco",
+    *(f"a2d:{variant}" for variant in ("static_dynamic", "multigrid")),
 )
 ROW_FORMAT = "{:24}{:12}{:>10}{:>20}{:>10}{:>10}{:>9}"
 

@@ -9,12 +9,17 @@ from ml_collections import ConfigDict
 from mmc_jax.cli import experiment
 from mmc_jax.data_pipelines.record_index import RecordIndex
 from mmc_jax.data_pipelines.records import read_frame
+from mmc_jax.errors import check_choice
 from mmc_jax.evaluation import results
 from mmc_jax.evaluation.episode_files import read_episodes
-from mmc_jax.evaluation.fewshot import FewShotEvaluator
+from mmc_jax.evaluation.fewshot import PROTOCOLS, FewShotEvaluator
 from mmc_jax.evaluation.segment_protocol import SegmentEvaluator
 from mmc_jax.evaluation.totals import summarize_totals
-from mmc_jax.tasks.episodes import sample_balanced_episodes, sample_evaluation_episodes
+from mmc_jax.tasks.episodes import (
+    sample_balanced_episodes,
+    sample_evaluation_episodes,
+    sample_independent_episodes,
+)
 from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.weights.model_directory import StoredModel
 
@@ -26,6 +31,7 @@ RECORDED_SETTINGS = (
     "quality",
     "min_mask_share",
     "episode_count",
+    "redraw_supports",
 )
 
 
@@ -35,7 +41,11 @@ class DatasetEvaluation:
     def __init__(
         self, config: ConfigDict, index: RecordIndex, episode_path: Path | None = None
     ) -> None:
-        self._config, self._read_frame, settings = config, partial(read_frame, index), config.eval
+        self._config, settings = config, config.eval
+        window_length = experiment.get_architecture(config).input_length
+        self._read_frame = partial(read_frame, index, window_length=window_length)
+        if window_length > 1:  # Annotated frames are far apart, so they are no video to track.
+            check_choice("With a dynamic stream, eval.protocol", settings.protocol, PROTOCOLS)
         catalog = index.catalog.split_images(config.data.holdout_modulus, settings.split)
         self.catalog = catalog.drop_small_masks(settings.min_mask_share)
         self._classes = self.catalog.split_classes(config.data.fold, settings.split)
@@ -49,7 +59,12 @@ class DatasetEvaluation:
                 *arguments, settings.runs, settings.seed, count
             )
         else:
-            self.episodes = sample_evaluation_episodes(*arguments, settings.runs, settings.seed)
+            sample = (
+                sample_independent_episodes
+                if settings.redraw_supports
+                else sample_evaluation_episodes
+            )
+            self.episodes = sample(*arguments, settings.runs, settings.seed)
 
     def score_model(self, model: StoredModel, predictions: Path | None = None) -> results.Result:
         config, settings = self._config, self._config.eval

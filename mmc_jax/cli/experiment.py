@@ -40,7 +40,7 @@ MINIMUM_VALUES = {
 
 
 def get_architecture(config: ConfigDict) -> Architecture:
-    return Architecture(**{k: v for k, v in config.model.items() if k != "backbone_weights"})
+    return Architecture(**{k: v for k, v in config.model.items() if not k.endswith("_weights")})
 
 
 def get_preprocessing(config: ConfigDict) -> Preprocessing:
@@ -69,19 +69,25 @@ def create_segment_function(config: ConfigDict, model: StoredModel) -> SegmentVi
 
 
 def open_configured_dataset(config: ConfigDict, workdir: Path) -> "RecordIndex":
-    from mmc_jax.data_pipelines.datasets import GENERATED, open_dataset  # Imports TensorFlow.
+    from mmc_jax.data_pipelines.datasets import GENERATORS, open_dataset  # Imports TensorFlow.
 
     settings = config.data
-    if not (settings.data_dir or settings.name == GENERATED):
+    if not (settings.data_dir or settings.name in GENERATORS):
         raise InputError(
             "data.data_dir is empty. Pass --config.data.data_dir=DIR, with the --data_dir of "
             "`prepare`."
         )
     directory = to_path(settings.data_dir) if settings.data_dir else workdir / "data"
-    if settings.name == GENERATED:  # One process generates it, and the others wait.
-        run_on_main_process(lambda: open_dataset(GENERATED, directory) and None)
+    if settings.name in GENERATORS:  # One process generates it, and the others wait.
+        run_on_main_process(lambda: open_dataset(settings.name, directory) and None)
     cache_directory = Path(settings.cache_dir).expanduser() if settings.cache_dir else None
-    return open_dataset(settings.name, directory, cache_directory)
+    index = open_dataset(settings.name, directory, cache_directory)
+    if config.model.dynamic_backbone != "none" and index.catalog.test_videos is None:
+        raise InputError(
+            f"model.dynamic_backbone needs a dataset of clips, but {settings.name} stores single "
+            "frames. Set data.name to a2d."
+        )
+    return index
 
 
 def check_model_settings(config: ConfigDict, model: StoredModel, *, fine_tuning: bool) -> None:

@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> None:
     if not arguments.overwrite:
         check_outputs_absent(output_directory, OUTPUT_NAMES)
     video = Video(arguments.video)
-    names = ("quality", "support_source", "refine", "track", "voting")
+    names = ("quality", "support_source", "refine", "track", "voting", "window_stride")
     options = {name: getattr(arguments, name) for name in names}
     segmenter = Segmenter.from_pretrained(arguments.model, dtype=arguments.dtype)
     masks = segmenter.segment_video(video.path, arguments.support, show_progress=True, **options)

@@ -35,6 +35,7 @@ from mmc_jax.training.optimizer import create_optimizer
 from mmc_jax.training.sharding import check_batch_size, create_mesh, list_local_batch_indices
 from mmc_jax.training.workdir import MODEL_DIRECTORY, record_settings
 from mmc_jax.weights.backbone_weights import load_backbone
+from mmc_jax.weights.dynamic_weights import load_dynamic_backbone
 from mmc_jax.weights.model_config import (
     CONFIG_FILENAME,
     ModelConfig,
@@ -50,7 +51,7 @@ from mmc_jax.weights.model_directory import (
 )
 from mmc_jax.weights.torch_layout import export_tensors, get_tensor_shapes
 
-# A resumed run may change settings with these prefixes. The two paths are compared by content.
+# A resumed run may change settings with these prefixes. The paths are compared by content.
 RESUMABLE_CHANGES = (
     "eval.",
     "mesh.",
@@ -67,6 +68,7 @@ RESUMABLE_CHANGES = (
     "train.checkpoint_every_steps",
     "data.data_dir",
     "model.backbone_weights",
+    "model.dynamic_weights",
 )
 # A run may change these when it resumes, but its processes must agree on them.
 SYNCHRONIZED_SETTINGS = (
@@ -125,7 +127,14 @@ def run(arguments: Namespace) -> None:
             _print_classes(catalog, classes, settings.shots)
         model = start.build_model()
         batch_indices = list_local_batch_indices(settings.batch_size, mesh)
-        read: BatchReader = partial(read_batches, index, sampler, task.preprocessing, batch_indices)
+        read: BatchReader = partial(
+            read_batches,
+            index,
+            sampler,
+            task.preprocessing,
+            batch_indices,
+            window_length=start.config.architecture.input_length,
+        )
         if settings.feature_cache_gigabytes:
             encode = FewShotPredictor(model, task.preprocessing, config.dtype).encode_canvas
             read = FeatureCache(encode, int(settings.feature_cache_gigabytes * 1e9)).wrap(read)
@@ -188,18 +197,24 @@ def _create_starting_model(config: ConfigDict, training: TrainingRecord) -> Stor
         tensors, origin = load_backbone(
             architecture.backbone, config.model.backbone_weights, shapes, config.seed
         )
-        tensors |= create_initial_tensors(architecture, config.seed)
+        dynamic_tensors, dynamic_origin = load_dynamic_backbone(
+            config.model.dynamic_weights, shapes, config.seed
+        )
+        tensors |= dynamic_tensors | create_initial_tensors(architecture, config.seed)
     else:
         parent = load_model(config.train.init_from)
         experiment.check_model_settings(config, parent, fine_tuning=True)
         tensors, origin = parent.tensors, parent.config.backbone_weights
+        dynamic_origin = parent.config.dynamic_weights
         square_upsampling = parent.config.architecture.square_upsampling
         architecture = dataclasses.replace(architecture, square_upsampling=square_upsampling)
         if stages == Stages():  # A fine-tuned model inherits stages that the config does not set.
             stages = parent.config.stages
         seen_classes = [*(parent.config.training.classes or []), *(training.classes or [])]
         training = dataclasses.replace(training, classes=list(dict.fromkeys(seen_classes)))
-    model_config = ModelConfig(architecture, preprocessing, origin, training, stages)
+    model_config = ModelConfig(
+        architecture, preprocessing, origin, training, stages, dynamic_origin
+    )
     return StoredModel(model_config, tensors, config.train.init_from)
 
 
@@ -209,6 +224,8 @@ def _get_run_settings(config: ConfigDict, catalog: Catalog, start: StoredModel) 
     fixed = {key: value for key, value in settings.items() if not key.startswith(RESUMABLE_CHANGES)}
     if config.train.schedule != "constant":  # The learning rate then depends on the run's length.
         fixed["train.steps"] = start.config.training.steps
+    if dynamic := start.config.dynamic_weights:
+        fixed["model.dynamic_weights (SHA-256)"] = dynamic.sha256 or dynamic.name
     return fixed | {
         "data.data_dir (annotation SHA-256)": catalog.fingerprint,
         "model.backbone_weights (SHA-256)": origin.sha256 or origin.name,

@@ -1,9 +1,9 @@
-"""Published five-shot scores on YouTube-VIS 2019, and the conditions they were measured under."""
+"""Published few-shot scores, and the conditions they were measured under."""
 
 from typing import NamedTuple
 
 from mmc_jax.errors import format_names
-from mmc_jax.evaluation.results import Result
+from mmc_jax.evaluation.results import ACTION_TASK, Result
 
 RELEASE = "YouTube-VIS 2019"
 VIDEO_COUNT = 2238
@@ -35,16 +35,38 @@ PUBLISHED_SCORES = (
 )
 
 
+# Common A2D's one-shot and five-shot "mIoU", from the MMC paper.
+PUBLISHED_ACTION_SCORES = {
+    "Co-attention": (43.3, 44.8),
+    "Single-scale transformer": (50.6, 52.5),
+    "static (Baseline)": (18.1, 21.9),
+    "static_dynamic (Baseline++)": (45.2, 47.7),
+    "multigrid (MMC)": (51.9, 54.5),
+}
+
+
 def list_differences(result: Result) -> list[str]:
     """Returns the reasons why `result` is not comparable with the published scores."""
     dataset, evaluation, model = result["dataset"], result["evaluation"], result["model"]
     backbone_weights = model["backbone_weights"]
-    conditions = [
+    conditions: list[tuple[str, object, object]] = [
         ("the dataset", dataset["release"], RELEASE),
         ("the video count", dataset["video_count"], VIDEO_COUNT),
-        ("the split", evaluation["split"], "test"),
         ("the protocol", evaluation["protocol"], "danet"),
         ("the shot count", evaluation["shots"], 5),
+        ("the drawing of supports per video", evaluation.get("redraw_supports", False), False),
+    ]
+    if result["task"] == ACTION_TASK:
+        conditions = [
+            ("the folds", "this project's split", "Common A2D's, which is not public"),
+            ("the dataset", dataset["release"], "A2D"),
+        ]
+        if count := dataset["missing_video_count"]:
+            conditions.append(("the videos", f"a partial dataset, without {count},", "all"))
+        if (model["dynamic_weights"] or {}).get("kind") == "random":
+            conditions.append(("the dynamic backbone's weights", "random", "Kinetics-400's"))
+    conditions += [
+        ("the split", evaluation["split"], "test"),
         ("the voting rule", evaluation["voting"], "peak"),
         ("the minimum mask share", evaluation.get("min_mask_share", 0), 0),
         ("the episode count", evaluation.get("episode_count") or "every video", "every video"),

@@ -2,10 +2,12 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
-from mmc_jax.evaluation.published import PUBLISHED_SCORES, list_differences
-from mmc_jax.evaluation.results import VIDEO_EPISODES_TASK, Result
+from mmc_jax.errors import check_choice
+from mmc_jax.evaluation.published import PUBLISHED_ACTION_SCORES, PUBLISHED_SCORES, list_differences
+from mmc_jax.evaluation.results import ACTION_TASK, VIDEO_EPISODES_TASK, Result
 from mmc_jax.evaluation.tables import escape_text, format_score, format_table
 
 METRIC_LABELS = {
@@ -50,11 +52,27 @@ def _format_class_table(result: Result) -> str:
 
 def format_report(results: dict[str, Result]) -> str:
     """`results` maps a workdir's name to its result."""
-    videos = {name: r for name, r in results.items() if r["task"] == VIDEO_EPISODES_TASK}
-    folds = {name: result for name, result in results.items() if name not in videos}
-    sections = [_format_fold_report(folds)] if folds else []
-    if videos:
-        sections += ["## Video episodes", _format_protocol_table(videos)]
+    sections = []
+    for task, format_section in SECTION_FORMATTERS.items():
+        if members := {name: x for name, x in results.items() if x["task"] == task}:
+            sections.append(format_section(members))
+    for name, result in results.items():
+        check_choice(f"The task of {name}", result["task"], SECTION_FORMATTERS)
+    return "\n\n".join(sections)
+
+
+def _format_action_report(results: dict[str, Result]) -> str:
+    rows = _list_fold_rows(results, ("mean_j", "pooled_miou"))
+    published = [[method, *map(format_score, x)] for method, x in PUBLISHED_ACTION_SCORES.items()]
+    sections = [
+        "## Actor/action results, on this project's split of A2D",
+        _format_result_table(results),
+        format_table(["Model", "Metric", *FOLD_LABELS, "Mean", "Source"], rows),
+        "## Published on Common A2D\n\nIts split is not public, so these are not comparable.",
+        format_table(["Model", 'One-shot "mIoU"', 'Five-shot "mIoU"'], published),
+        "## Conditions",
+        *(_describe_conditions(name, result) for name, result in results.items()),
+    ]
     return "\n\n".join(sections)
 
 
@@ -81,6 +99,8 @@ def _format_metrics(metrics: dict[str, Any]) -> list[str]:
 
 def _get_model_name(result: Result) -> str:
     architecture = result["model"]["architecture"]
+    if result["task"] == ACTION_TASK and architecture["variant"] == "baseline":
+        return "static" if architecture["dynamic_backbone"] == "none" else "static_dynamic"
     if architecture["variant"] in ("baseline", "matching"):
         return architecture["variant"]
     return f"{architecture['variant']} ({architecture['equations']} equations)"
@@ -122,18 +142,22 @@ def _group_folds(results: dict[str, Result]) -> list[dict[int, tuple[str, Result
     return [group for candidates in groups.values() for group in candidates]
 
 
-def _format_fold_table(results: dict[str, Result]) -> str:
+def _list_fold_rows(results: dict[str, Result], metrics: tuple[str, ...]) -> list[list[str]]:
     rows = []
     for group in _group_folds(results):
         names, members = zip(*group.values(), strict=True)
         is_comparable = not any(map(list_differences, members))
         source = ", ".join(names) + ("" if is_comparable else " (not comparable)")
-        for metric in ("mean_j", "pooled_miou", "boundary_f"):
+        for metric in metrics:
             scores = {fold: r["metrics"][metric]["mean"] for fold, (_, r) in group.items()}
             mean = sum(scores.values()) / 4 if len(scores) == 4 else None
             cells = map(format_score, (*(scores.get(fold) for fold in (1, 2, 3, 4)), mean))
             rows.append([_get_model_name(members[0]), METRIC_LABELS[metric], *cells, source])
+    return rows
 
+
+def _format_fold_table(results: dict[str, Result]) -> str:
+    rows = _list_fold_rows(results, ("mean_j", "pooled_miou", "boundary_f"))
     for method, source, fold_scores, mean, _ in PUBLISHED_SCORES:
         cells = map(format_score, (*(fold_scores or [None] * 4), mean))
         label = '"mIoU"' if source == "MMC" else METRIC_LABELS["mean_j"]
@@ -166,3 +190,10 @@ def _describe_conditions(name: str, result: Result) -> str:
     else:
         lines.append(f"  Comparable with the published scores of fold {evaluation['fold']} only.")
     return "\n".join(lines)
+
+
+SECTION_FORMATTERS: dict[str, Callable[[dict[str, Result]], str]] = {
+    "fewshot": _format_fold_report,
+    ACTION_TASK: _format_action_report,
+    VIDEO_EPISODES_TASK: lambda results: f"## Video episodes\n\n{_format_protocol_table(results)}",
+}

@@ -19,6 +19,7 @@ METRICS_FILENAME = "metrics.json"
 EPISODES_FILENAME = "episodes.json"
 PREDICTION_DIRECTORY = "predictions"
 OUTPUT_NAMES = (PREDICTION_DIRECTORY, EPISODES_FILENAME, METRICS_FILENAME)
+ACTION_TASK = "action"
 VIDEO_EPISODES_TASK = "video_episodes"
 ARCHIVE_DIRECTORY = "earlier_evaluations"
 
@@ -57,11 +58,12 @@ def create_result(
     dataset = {
         "release": catalog.release,
         "video_count": len(catalog.video_names),
+        "missing_video_count": catalog.missing_video_count,
         "fingerprint": catalog.fingerprint,
     }
     return {
         "format_version": FORMAT_VERSION,
-        "task": "fewshot",
+        "task": "fewshot" if catalog.class_folds is None else ACTION_TASK,
         "dataset": dataset,
         "evaluation": evaluation,
         "model": dataclasses.asdict(model),

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from mmc_jax.inference.label_map import LabelMap
 from mmc_jax.inference.support_zoom import find_support_crop
 from mmc_jax.layers.resize import Size
 from mmc_jax.media.supports import SupportImage
+from mmc_jax.media.windows import iterate_windows
 from mmc_jax.models.hypercorrelation import Support
-from mmc_jax.tasks.fewshot_predictor import FewShotPredictor, Logits
+from mmc_jax.tasks.fewshot_predictor import Canvas, FewShotPredictor, Logits
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.voting import compute_mean_margin, compute_mean_probability, vote
 
@@ -29,6 +30,7 @@ class Detector:
         preprocessing: Preprocessing,
         supports: Sequence[SupportImage],
         zoom_supports: bool,
+        window_length: int = 1,
     ) -> None:
         pair_count = sum(len(support.object_ids) for support in supports)
         if pair_count > MAX_SUPPORT_OBJECT_PAIRS:
@@ -37,21 +39,37 @@ class Detector:
                 f"{MAX_SUPPORT_OBJECT_PAIRS}. Use fewer supports or objects."
             )
         self.object_ids = sorted({i for support in supports for i in support.object_ids})
-        self.resize_frame = preprocessing.resize_image
+        self._window_length = window_length
+        self._resize_frame = preprocessing.resize_image
         self._get_predictor = get_predictor
         self._supports = supports
         self._zooms_supports = zoom_supports
 
-    def predict_ids(self, frames: Iterable[np.ndarray], voting: str) -> Iterator[np.ndarray]:
+    def pair_with_canvases(
+        self, frames: Iterable[np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, Callable[[], Canvas]]]:
+        """Yields each frame, and a function that returns its input. No frame is resized twice."""
+        if self._window_length == 1:
+            return ((frame, partial(self._resize_frame, frame)) for frame in frames)
+        # A window outlives its frames' turn, so it must not share a camera's buffer.
+        pairs = ((frame.copy(), self._resize_frame(frame)) for frame in frames)
+        return (
+            (window[0][0], partial(list, [canvas for _, canvas in window]))
+            for window in iterate_windows(pairs, self._window_length)
+        )
+
+    def predict_ids(
+        self, frames: Iterable[np.ndarray], voting: str, window_stride: int = 1
+    ) -> Iterator[np.ndarray]:
         """Yields each frame's object ids, from the network alone."""
-        canvases = ((self.resize_frame(frame), frame.shape[:2]) for frame in frames)
-        for logits, size in self._predict_logits(canvases, self.object_ids):
+        canvases = ((get(), frame.shape[:2]) for frame, get in self.pair_with_canvases(frames))
+        for logits, size in self._predict_logits(canvases, self.object_ids, window_stride):
             yield self._assign_ids(logits, size, voting)
 
     def predict_probabilities(
         self, frames: Iterable[tuple[Any, Size]], object_ids: list[int], output_size: Size
     ) -> Iterator[dict[int, np.ndarray]]:
-        """`frames` yields a result of `resize_frame` and that frame's original size."""
+        """`frames` yields a canvas from `pair_with_canvases` and that frame's original size."""
         for logits, size in self._predict_logits(frames, object_ids):
             logit_size = logits[object_ids[0]][0].shape[-2:]
             matrices = self._predictor.get_output_matrices(logit_size, size, output_size)
@@ -91,13 +109,14 @@ class Detector:
     def _encode(self, view: SupportImage) -> list[Support]:
         ids = self._predictor.preprocessing.resize_mask(view.ids)
         masks = [ids == object_id for object_id in view.object_ids]
-        return self._predictor.encode_support(self.resize_frame(view.pixels), masks)
+        pixels = view.pixels if view.window is None else view.window
+        return self._predictor.encode_support(self._resize_frame(pixels), masks)
 
     def _predict_logits(
-        self, frames: Iterable[tuple[np.ndarray, Size]], object_ids: list[int]
+        self, frames: Iterable[tuple[Canvas, Size]], object_ids: list[int], window_stride: int = 1
     ) -> Iterator[tuple[dict[int, list[Logits]], Size]]:
         support_sets = [self._encoded_supports[object_id] for object_id in object_ids]
-        for logits, size in self._predictor.predict_logits(frames, support_sets):
+        for logits, size in self._predictor.predict_logits(frames, support_sets, window_stride):
             yield dict(zip(object_ids, logits, strict=True)), size
 
     def _assign_ids(

@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from mmc_jax.allocator import retain_freed_memory
-from mmc_jax.errors import InputError, check_choice
+from mmc_jax.errors import InputError, check_choice, check_minimum
 from mmc_jax.inference.detector import Detector
 from mmc_jax.inference.tracking.quality import QUALITIES
 from mmc_jax.inference.tracking.sam import SamRunner
@@ -51,6 +51,7 @@ class Segmenter:
         refine: bool | None = None,
         track: bool | None = None,
         voting: str | None = None,
+        window_stride: int = 1,
         show_progress: bool = False,
     ) -> Iterator[np.ndarray]:
         """Returns an iterator of one uint8 array of object ids per frame, at the frame's size.
@@ -59,7 +60,8 @@ class Segmenter:
             video: The path of a video file, frame directory or image; a uint8 RGB array of shape
                 (time, height, width, 3) or (height, width, 3); a list of frames; or any other
                 iterable of frames, which is consumed once and at most 32 frames ahead.
-            supports: The path of a support directory, or (image, mask) pairs of paths or arrays.
+            supports: The path of a support directory, or (image, mask) pairs of paths or arrays,
+                with clips in place of images for an actor/action model.
                 They are validated before this method returns.
             quality: "fast", "default" or "accurate", for refinement and tracking.
             support_source: "own" if the supports are frames of `video`, whose objects are then
@@ -68,6 +70,8 @@ class Segmenter:
             track: Whether SAM 2.1 tracks the masks. None uses the model's setting.
             voting: How supports are combined when neither stage runs: "peak" or "mean". None is
                 "mean" for the matching model and "peak" for the others.
+            window_stride: For an actor/action model, the frames that share one window's motion
+                features, when neither stage runs.
             show_progress: Whether to show a progress bar.
         """
         check_choice("quality", quality, QUALITIES)
@@ -90,13 +94,16 @@ class Segmenter:
         is_matching = self.config.architecture.variant == "matching"
         voting = voting or ("mean" if is_matching else "peak")
         check_choice("voting", voting, VOTING_RULES)
-        frames, support_images = FrameSource(video), list(read_supports(supports))
+        check_minimum("window_stride", window_stride, 1)
+        window_length = self.config.architecture.input_length
+        frames, support_images = FrameSource(video), list(read_supports(supports, window_length))
         # The papers' models see their supports whole, as in their reference code.
         detector = Detector(
             lambda: self._predictor,
             self.config.preprocessing,
             support_images,
             zoom_supports=is_matching,
+            window_length=window_length,
         )
         runner = self._sam_runner if is_staged else None
 
@@ -108,7 +115,7 @@ class Segmenter:
                     run = StagedRun(runner, detector, support_images, options, progress)
                     yield from run.segment(frames, frames.is_reiterable)
                     return
-                for ids in detector.predict_ids(frames, voting):
+                for ids in detector.predict_ids(frames, voting, window_stride):
                     progress.update()
                     yield ids
 

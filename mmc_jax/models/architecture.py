@@ -7,7 +7,10 @@ from mmc_jax.models.backbones import BACKBONES
 from mmc_jax.models.dinov2 import DINOV2_SIZES
 from mmc_jax.models.squeeze import GROUP_COUNT
 
+# The video backbones whose grids equal those of each image backbone.
+DYNAMIC_PARTNERS = {"resnet50": ["x3d_m"], "resnet101": ["x3d_m"], "resnet_tiny": ["x3d_tiny"]}
 VARIANTS = ("baseline", "query", "stacked", "multigrid", "matching")
+MAX_WINDOW_LENGTH = 16  # A prepared dataset stores this many frames per annotation.
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,13 @@ class Architecture:
     pixel_self_attention: bool = False
     support_masking: str = "features"
     square_upsampling: bool = False
+    dynamic_backbone: str = "none"
+    window_length: int = MAX_WINDOW_LENGTH
+
+    @property
+    def input_length(self) -> int:
+        """The frames that one input consists of: its own, and those that follow it."""
+        return 1 if self.dynamic_backbone == "none" else self.window_length
 
     @property
     def has_clip_decoder(self) -> bool:
@@ -44,6 +54,17 @@ class Architecture:
         check_choice("model.support_masking", self.support_masking, ("features",))
         for name in ("clip_length", "head_count", "memory_size", "iterations", "hidden_channels"):
             check_minimum(f"model.{name}", getattr(self, name), 1)
+        dynamic_backbones = ["none", *DYNAMIC_PARTNERS.get(self.backbone, ())]
+        check_choice(
+            f"With backbone {self.backbone}, model.dynamic_backbone",
+            self.dynamic_backbone,
+            dynamic_backbones,
+        )
+        check_choice("model.window_length", self.window_length, range(2, MAX_WINDOW_LENGTH + 1))
+        if self.input_length > 1 and self.clip_length > 1:
+            raise InputError(
+                f"model.clip_length is {self.clip_length}. With a dynamic stream, use 1."
+            )
         if len(self.channels) != 3 or any(c < 1 or c % GROUP_COUNT for c in self.channels):
             raise InputError(
                 f"model.channels is {self.channels}. Use three positive multiples of {GROUP_COUNT}."

@@ -14,6 +14,9 @@ type Images = Float[Array, "b h w 3"]
 type FeatureMap = Float[Array, "b h w c"]
 type Levels = list[list[FeatureMap]]  # Within a level, the shallowest tap is first.
 
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
 
 class Bottleneck(nnx.Module):
     """A ResNet block. Batch normalisation is folded into the convolutions at load time."""

@@ -8,7 +8,9 @@ from mmc_jax.models.matching import MatchingModel
 
 type AnyFewShotModel = FewShotModel | MatchingModel
 
-TRAINABLE = nnx.All(nnx.Param, nnx.Not(nnx.PathContains("backbone")))
+TRAINABLE = nnx.All(
+    nnx.Param, nnx.Not(nnx.PathContains("backbone")), nnx.Not(nnx.PathContains("dynamic_backbone"))
+)
 
 
 def create_model(architecture: Architecture, rngs: nnx.Rngs) -> AnyFewShotModel:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from einops import rearrange
 from flax import nnx
 from jaxtyping import Array, Float
@@ -10,8 +11,9 @@ from mmc_jax.errors import InputError
 from mmc_jax.layers.computation import run_block
 from mmc_jax.layers.dropout import DropoutKeys
 from mmc_jax.layers.resize import Size
+from mmc_jax.models import x3d
 from mmc_jax.models.architecture import Architecture
-from mmc_jax.models.backbones import BACKBONES
+from mmc_jax.models.backbones import BACKBONES, IMAGENET_MEAN, IMAGENET_STD, Levels
 from mmc_jax.models.block_correlation import convolve_correlation
 from mmc_jax.models.head import SegmentationHead
 from mmc_jax.models.hypercorrelation import Pyramid, Support, create_support, create_tap
@@ -22,6 +24,7 @@ from mmc_jax.models.squeeze import (
     average_support_axes,
     get_squeezed_lengths,
 )
+from mmc_jax.models.x3d import DYNAMIC_BACKBONES
 
 
 class FewShotModel(nnx.Module):
@@ -35,7 +38,11 @@ class FewShotModel(nnx.Module):
         channels = architecture.channels
         self.architecture = architecture
         self.backbone = BACKBONES[architecture.backbone](rngs=rngs)
-        self.squeeze = SqueezeNetwork(self.backbone.tap_counts, channels, rngs=rngs)
+        create_dynamic = DYNAMIC_BACKBONES.get(architecture.dynamic_backbone)
+        self.dynamic_backbone = create_dynamic(rngs=rngs) if create_dynamic else None
+        backbones = filter(None, (self.backbone, self.dynamic_backbone))
+        tap_counts = tuple(map(sum, zip(*(x.tap_counts for x in backbones), strict=True)))
+        self.squeeze = SqueezeNetwork(tap_counts, channels, rngs=rngs)
         self.decoder = (
             None if architecture.variant == "baseline" else MmcDecoder(architecture, rngs=rngs)
         )
@@ -43,13 +50,28 @@ class FewShotModel(nnx.Module):
             channels[2], channels[1], architecture.square_upsampling, rngs=rngs
         )
 
-    def encode(self, images: Float[Array, "... h w 3"]) -> Pyramid:
-        """Returns the frozen features of normalised `images`."""
-        levels = jax.lax.stop_gradient(self.backbone(images.reshape(-1, *images.shape[-3:])))
-        return [
-            [create_tap(x.reshape(*images.shape[:-3], *x.shape[1:])) for x in level]
-            for level in levels
-        ]
+    def encode(self, inputs: Float[Array, "... h w 3"]) -> Pyramid:
+        """Returns the frozen features of normalised images, or windows `(..., time, h, w, 3)`."""
+        if self.dynamic_backbone is None:
+            return self.encode_static(inputs)
+        return merge_streams(
+            self.encode_dynamic(inputs), self.encode_static(inputs[..., 0, :, :, :])
+        )
+
+    def encode_static(self, images: Float[Array, "... h w 3"]) -> Pyramid:
+        return _create_pyramid(
+            self.backbone(images.reshape(-1, *images.shape[-3:])), images.shape[:-3]
+        )
+
+    def encode_dynamic(self, windows: Float[Array, "... time h w 3"]) -> Pyramid:
+        """Each tap is averaged over time. `windows` are normalised like images."""
+        assert self.dynamic_backbone is not None
+        pixels = windows.reshape(-1, *windows.shape[-4:]) * np.array(IMAGENET_STD) + np.array(
+            IMAGENET_MEAN
+        )
+        stages = self.dynamic_backbone((pixels - x3d.PIXEL_MEAN) / x3d.PIXEL_STD)
+        levels = [[x.mean(axis=1) for x in stage] for stage in stages[:1:-1]]
+        return _create_pyramid(levels, windows.shape[:-4])
 
     create_support = staticmethod(create_support)
 
@@ -86,3 +108,12 @@ class FewShotModel(nnx.Module):
                     f"data.image_size is {size}, but with {self.architecture.backbone} a side of "
                     f"{length} gives the three levels unequal support grids. Use {nearest}."
                 )
+
+
+def merge_streams(dynamic: Pyramid, static: Pyramid) -> Pyramid:
+    return [first + second for first, second in zip(dynamic, static, strict=True)]
+
+
+def _create_pyramid(levels: Levels, batch_shape: tuple[int, ...]) -> Pyramid:
+    levels = jax.lax.stop_gradient(levels)
+    return [[create_tap(x.reshape(*batch_shape, *x.shape[1:])) for x in level] for level in levels]

@@ -7,7 +7,7 @@ import numpy as np
 
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import report_malformed_file
-from mmc_jax.parity import foundation_models, hsnet, operations
+from mmc_jax.parity import foundation_models, hsnet, operations, x3d
 from mmc_jax.parity.cases import CASE_DESCRIPTION, Arrays, Case
 from mmc_jax.weights.model_directory import StoredModel
 
@@ -23,6 +23,7 @@ OPERATION_RUNNERS: dict[str, Callable[[Case], Arrays]] = {
     "resize": operations.run_resize,
     "sam2": foundation_models.run_sam2,
     "vote": operations.run_vote,
+    "x3d": x3d.run_x3d,
 }
 # Not an output: it marks the pixels of `mask` where no shot's logits are tied within tolerance.
 DECIDED = "decided"

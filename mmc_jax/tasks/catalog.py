@@ -38,6 +38,9 @@ class Catalog:
     annotations: np.ndarray  # (annotation, 3): frame id, class id and mask area, by frame id.
     # (pair, 2): a video index, and a class that is visible in it but has no mask.
     unmasked_classes: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    class_folds: dict[int, int] | None = None  # By default, a fold has every fourth class id.
+    test_videos: list[str] | None = None  # Of a dataset of clips, which defines its own split.
+    missing_video_count: int = 0
 
     @cached_property
     def class_videos(self) -> dict[int, dict[int, ClassVideo]]:
@@ -64,17 +67,22 @@ class Catalog:
     def split_images(self, holdout_modulus: int, split: str) -> "Catalog":
         """Returns the catalog of one split. `test` has the images whose id the modulus divides.
 
-        A modulus of 0 holds out nothing, and both splits have every image.
+        A modulus of 0 uses `test_videos`. Without those, both splits have every image.
         """
         check_minimum("data.holdout_modulus", holdout_modulus, 0)
         if not holdout_modulus:
-            return self
+            if self.test_videos is None:
+                return self
+            return self._select_videos(np.isin(self.video_names, self.test_videos), split)
         if not np.strings.isdecimal(self.video_names).all():
             raise InputError(
                 f"data.holdout_modulus is {holdout_modulus}, but {self.release} has no numeric "
                 "image ids. Set it to 0."
             )
         is_held_out = np.array([int(name) % holdout_modulus == 0 for name in self.video_names])
+        return self._select_videos(is_held_out, split)
+
+    def _select_videos(self, is_held_out: np.ndarray, split: str) -> "Catalog":
         is_kept = is_held_out[self.frame_videos[self.annotations[:, 0]]] == (split == "test")
         return dataclasses.replace(self, annotations=self.annotations[is_kept])
 
@@ -98,13 +106,13 @@ class Catalog:
         if split not in ("test", "train"):
             raise InputError(
                 f"eval.split is {split!r}. Use test (the fold's unseen classes) or train (its "
-                "training classes). Both come from the dataset's training split, the only one "
-                "with masks."
+                "training classes)."
             )
+        folds = self.class_folds or {i: (i - 1) % 4 + 1 for i in self.class_names}
         ids = [
             i
             for i in sorted(self.class_names)
-            if fold is None or ((i - fold) % 4 == 0) == (split == "test")
+            if fold is None or (folds[i] == fold) == (split == "test")
         ]
         class_ids = [i for i in ids if len(self.class_videos[i]) >= 2]
         if not class_ids:

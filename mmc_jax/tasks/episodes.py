@@ -1,6 +1,8 @@
 """Seeded sampling of training and evaluation episodes from a catalog."""
 
+import zlib
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -124,4 +126,22 @@ def sample_balanced_episodes(
         ).tolist()
         supports = draw_supports(rng, [videos[i] for i in others], shots)
         episodes.append(EvaluationEpisode(run, class_id, supports, [query]))
+    return episodes
+
+
+def sample_independent_episodes(
+    catalog: Catalog, class_ids: list[int], shots: int, run_count: int, seed: int
+) -> list[EvaluationEpisode]:
+    """Every video of a class is a query, with its own supports from the class's other videos."""
+    episodes = []
+    for class_id in class_ids:
+        videos = catalog.class_videos[class_id]
+        names = sorted(videos, key=lambda video: str(catalog.video_names[video]))
+        for query, run in product(names, range(run_count)):
+            name_hash = zlib.crc32(str(catalog.video_names[query]).encode())
+            rng = np.random.default_rng([seed, run, class_id, name_hash])
+            others = [videos[i] for i in rng.permutation([i for i in names if i != query])]
+            episodes.append(
+                EvaluationEpisode(run, class_id, draw_supports(rng, others, shots), [query])
+            )
     return episodes

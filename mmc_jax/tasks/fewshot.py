@@ -22,8 +22,9 @@ class FewShotTask:
     """Cross-entropy at the canvas size. Each of the K supports is a separate prediction.
 
     A batch holds `query_images` (b, t, h, w, 3), `query_masks` (b, t, h, w), `support_images`
-    (b, k, h, w, 3) and `support_masks` (b, k, h, w). Images are in [0, 255]. It may also hold their
-    frozen features, as `query_features` and `support_features`.
+    (b, k, h, w, 3) and `support_masks` (b, k, h, w). Images are in [0, 255]. With a dynamic
+    stream, each is a window (time, h, w, 3), and its mask belongs to the first frame. A batch may
+    also hold the frozen features, as `query_features` and `support_features`.
     """
 
     preprocessing: Preprocessing
@@ -71,9 +72,13 @@ class FewShotTask:
 
         Each row starts with the first support.
         """
-        support = draw_masks(example["support_images"][0], example["support_masks"][0])
+        query_images, support_images = (
+            images[:, 0] if images.ndim == 5 else images
+            for images in (example["query_images"], example["support_images"])
+        )
+        support = draw_masks(support_images[0], example["support_masks"][0])
         rows = [
-            [support, *map(draw_masks, example["query_images"], masks.astype(np.uint8))]
+            [support, *map(draw_masks, query_images, masks.astype(np.uint8))]
             for masks in (example["query_masks"], predictions)
         ]
         return rearrange(np.array(rows), "row column h w c -> (row h) (column w) c")

@@ -15,6 +15,7 @@ from mmc_jax.layers.resize import (
     create_aligned_matrices,
     create_resize_matrix,
 )
+from mmc_jax.models.backbones import IMAGENET_MEAN, IMAGENET_STD
 
 MIN_CANVAS_LENGTH = 32
 MAX_CANVAS_LENGTH = 1280
@@ -38,8 +39,8 @@ class Preprocessing:
 
     image_size: Size = (241, 425)
     resize_mode: str = "letterbox"
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
 
     def __post_init__(self) -> None:
         for name in ("image_size", "mean", "std"):  # JSON stores lists.
@@ -63,7 +64,9 @@ class Preprocessing:
         return Box((canvas_height - height) // 2, (canvas_width - width) // 2, height, width)
 
     def resize_image(self, image: np.ndarray) -> np.ndarray:
-        """Returns the float32 canvas, in [0, 255], of a uint8 RGB image."""
+        """Returns the float32 canvas, in [0, 255], of a uint8 RGB image or window of images."""
+        if image.ndim == 4:
+            return np.stack([self.resize_image(frame) for frame in image])
         box = self.get_box(image.shape[:2])
         if self.resize_mode == "stretch":
             resized = Image.fromarray(image).resize(

@@ -91,10 +91,13 @@ def create_random_tensors(shapes: Shapes, seed: int) -> Tensors:
         if len(shape) > 1:
             tensors[name] = rng.standard_normal(shape, np.float32)
             tensors[name] *= math.sqrt(2 / math.prod(shape[1:]))
-            tensors[name] -= tensors[name].mean(axis=1, keepdims=True)
+            # A depthwise kernel has one input channel, so it sums to zero over its first axis of
+            # several cells instead. In X3D that is time, so it responds to motion.
+            axis = next((i for i, length in enumerate(shape) if i and length > 1), 0)
+            tensors[name] -= tensors[name].mean(axis=axis, keepdims=True)
         elif name == f"{PREFIX}bn1.bias":
             tensors[name] = 0.5 * rng.standard_normal(shape, np.float32)
-        elif name.endswith("bn3.weight"):
+        elif name.endswith(("bn3.weight", "norm_c.weight")):
             tensors[name] = np.full(shape, 0.25, np.float32)
         else:
             tensors[name] = np.full(shape, name.endswith(("weight", "running_var")), np.float32)

@@ -46,6 +46,7 @@ class ModelConfig:
     backbone_weights: BackboneOrigin
     training: TrainingRecord
     stages: Stages = field(default_factory=Stages)
+    dynamic_weights: BackboneOrigin | None = None
 
 
 def write_model_config(directory: Path, config: ModelConfig) -> None:
@@ -70,4 +71,5 @@ def read_model_config(directory: Path) -> ModelConfig:
             BackboneOrigin(**content["backbone_weights"]),
             TrainingRecord(**content["training"]),
             Stages(**content.get("stages", {})),
+            BackboneOrigin(**origin) if (origin := content.get("dynamic_weights")) else None,
         )

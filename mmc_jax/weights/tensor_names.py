@@ -18,12 +18,41 @@ def apply_renames(name: str, renames: Renames) -> str:
     return name
 
 
+@cache
+def find_folded_norm(layer_name: str) -> str | None:
+    for pattern, replacement in FOLDED_NORMS:
+        if match := re.fullmatch(pattern, layer_name):
+            return match.expand(replacement)
+    return None
+
+
 _VGG_STAGE_STARTS = (0, 5, 10, 17, 24)
 _ENCODERS = ("encoder_layer4", "encoder_layer3", "encoder_layer2")
 _MIXERS = ("encoder_layer4to3", "encoder_layer3to2")
 _HEAD_CONVS = ("decoder1.0", "decoder1.2", "decoder2.0", "decoder2.2")
 
+# As in PyTorchVideo, which swaps the names of the stem's two convolutions.
+X3D_NAMES: Renames = (
+    (r"^spatial_conv", "blocks.0.conv.conv_t"),
+    (r"^temporal_conv", "blocks.0.conv.conv_xy"),
+    (r"^stages\.(\d)\.(\d+)", lambda m: f"blocks.{int(m[1]) + 1}.res_blocks.{m[2]}.branch2"),
+    (r"branch2\.shortcut", "branch1_conv"),
+    (r"squeeze", "norm_b.1.block.0"),
+    (r"excite", "norm_b.1.block.2"),
+)
+
+# A convolution, and the batch normalisation that is folded into it at load time.
+FOLDED_NORMS = (
+    (r"(backbone\.(?:layer.*\.)?)conv(\d)", r"\1bn\2"),
+    (r"(backbone\.layer.*\.downsample)\.0", r"\1.1"),
+    (r"(.*blocks\.0)\.conv\.conv_xy", r"\1.norm"),
+    (r"(.*branch2)\.conv_b", r"\1.norm_b.0"),
+    (r"(.*branch2)\.conv_([ac])", r"\1.norm_\2"),
+    (r"(.*blocks\.[2-4]\.res_blocks\.0\.branch1)_conv", r"\1_norm"),
+)
+
 FEWSHOT_NAMES: Renames = (
+    (r"(?<=^dynamic_backbone\.).+", lambda m: apply_renames(m[0], X3D_NAMES)),
     (r"\bquery_conv\b", "conv1"),
     (r"\bsupport_conv\b", "conv2"),
     (

@@ -14,7 +14,7 @@ from flax import nnx
 
 from mmc_jax.errors import InputError
 from mmc_jax.layers.normalization import EPSILON
-from mmc_jax.weights.tensor_names import FEWSHOT_NAMES, Renames, apply_renames
+from mmc_jax.weights.tensor_names import FEWSHOT_NAMES, Renames, apply_renames, find_folded_norm
 
 type Tensors = dict[str, np.ndarray]
 type Shapes = dict[str, tuple[int, ...]]
@@ -37,10 +37,7 @@ def _list_entries(node: Any, renames: Renames) -> Iterator[_Entry]:
         name = apply_renames(name, renames)
         rank = len(variable.shape)
         axes = (rank - 1, rank - 2, *range(rank - 2)) if path[-1] == "kernel" else range(rank)
-        batch_norm = None
-        if match := re.fullmatch(r"(backbone\.(?:.*\.)?)(?:conv(\d)|downsample\.0)\.\w+", name):
-            batch_norm = match[1] + (f"bn{match[2]}" if match[2] else "downsample.1")
-        yield _Entry(name, variable, tuple(axes), batch_norm)
+        yield _Entry(name, variable, tuple(axes), find_folded_norm(name.rpartition(".")[0]))
 
 
 def get_tensor_shapes(module: nnx.Module, renames: Renames = FEWSHOT_NAMES) -> Shapes:
@@ -105,4 +102,4 @@ def _fold_batch_norm(tensors: Tensors, name: str, batch_norm: str) -> np.ndarray
     scale = weight / np.sqrt(variance + EPSILON)
     if name.endswith(".bias"):
         return bias - mean * scale
-    return tensors[name] * scale[:, None, None, None]
+    return tensors[name] * scale.reshape(-1, *[1] * (tensors[name].ndim - 1))

@@ -68,8 +68,8 @@ class ColorDetector:
     def __init__(self, supports):
         self.object_ids = sorted({i for support in supports for i in support.object_ids})
 
-    def resize_frame(self, pixels):
-        return pixels.copy()
+    def pair_with_canvases(self, frames):
+        return ((pixels, pixels.copy) for pixels in frames)
 
     def predict_probabilities(self, frames, object_ids, output_size):
         for pixels, _ in frames:

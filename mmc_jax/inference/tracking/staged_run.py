@@ -23,6 +23,7 @@ from mmc_jax.inference.tracking.sam import MAX_LOGIT, SamFrame, SamRunner, resiz
 from mmc_jax.inference.tracking.zoomed_track import MAX_ZOOM
 from mmc_jax.layers.resize import Size
 from mmc_jax.media.supports import SupportImage
+from mmc_jax.tasks.fewshot_predictor import Canvas
 
 WINDOW_LENGTH = 32  # The most frames that are read ahead of the output.
 SUPPORT_SOURCES = ("auto", "own", "other")
@@ -38,7 +39,7 @@ class StageOptions:
 
 class _Frame(NamedTuple):
     sam: SamFrame
-    detector_canvas: np.ndarray | None
+    detector_canvas: Canvas | None
 
 
 class StagedRun:
@@ -141,14 +142,14 @@ class StagedRun:
     ) -> Iterator[list[_Frame]]:
         """A window is a single frame unless later frames can change its result."""
         window = []
-        for index, pixels in enumerate(frames):
+        for index, (pixels, get_canvas) in enumerate(self._detector.pair_with_canvases(frames)):
             if is_searching and not self._matcher.is_finished:
                 earlier_matches = dict(self._matcher.matches)
                 self._matcher.add_frame(index, pixels)
                 if self._matcher.matches != earlier_matches:
                     self._assign_masks()
             has_classes = bool(self._list_class_ids())
-            canvas = self._detector.resize_frame(pixels) if has_classes else None
+            canvas = get_canvas() if has_classes else None
             window.append(_Frame(self._create_frame(index, pixels), canvas))
             is_open = has_classes or (is_searching and not self._matcher.is_finished)
             if len(window) == WINDOW_LENGTH or not (is_open and self._options.track):
