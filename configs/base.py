@@ -1,10 +1,12 @@
-"""Every setting and its default, which is the MMC paper's recipe for YouTube-VIS."""
+"""Every few-shot setting. The defaults are the MMC paper's recipe for YouTube-VIS."""
 
 from ml_collections import ConfigDict, config_dict
 
 
-def get_config(variant: str = "multigrid") -> ConfigDict:
+def get_shared_config(task: str) -> ConfigDict:
+    """Returns the settings that mean the same for every task."""
     config = ConfigDict()
+    config.task = task  # fewshot or referring.
     config.seed = 0  # Seeds initialisation, training episodes, augmentation and dropout.
     config.dtype = "float32"  # Or bfloat16, for the operands of matrix products.
 
@@ -12,6 +14,26 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     # Devices that share one copy of the weights and the optimiser state. 1 is data parallelism,
     # and -1 shards them over all devices.
     mesh.shard_count = 1
+
+    config.data = data = ConfigDict()
+    data.data_dir = ""  # The --data_dir of `prepare`. Generated videos default to WORKDIR/data.
+    data.cache_dir = ""  # For copies of a bucket's shards. The default is ~/.cache/mmc_jax/shards.
+
+    config.train = train = ConfigDict()
+    train.batch_size = 4  # Global, across all devices.
+    # Parts in which a batch is processed. 0 is one episode per device on CPU, and otherwise 1.
+    train.accumulation_steps = 0
+    train.rematerialize = False  # Recomputes activations for the gradient, to save memory.
+    train.steps = config_dict.placeholder(int)  # Overrides the count derived from the epochs.
+    train.log_every_steps = 20
+    train.image_every_steps = 500
+    train.checkpoint_every_steps = 200
+    train.eval_every_steps = 0  # Runs the `eval` protocol for TensorBoard. 0 means never.
+    return config
+
+
+def get_config(variant: str = "multigrid") -> ConfigDict:
+    config = get_shared_config("fewshot")
 
     config.model = model = ConfigDict()
     model.variant = variant  # baseline (HSNet), query, stacked, multigrid or matching.
@@ -38,10 +60,8 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     stages.track = False
     stages.sam_size = "tiny"  # tiny, small, base-plus or large.
 
-    config.data = data = ConfigDict()
+    data = config.data
     data.name = "youtube_vis"  # youtube_vis, coco, a2d, or generated_videos, _motion or _looks.
-    data.data_dir = ""  # The --data_dir of `prepare`. Generated videos default to WORKDIR/data.
-    data.cache_dir = ""  # For copies of a bucket's shards. The default is ~/.cache/mmc_jax/shards.
     data.fold = config_dict.placeholder(int)
     data.fold = 1  # None holds out no class.
     data.holdout_modulus = 0  # Images whose id it divides are for evaluation only. 0 means none.
@@ -51,26 +71,17 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     data.flip_probability = 0.5
     data.absent_probability = 0.0  # Of a training query that does not show the class.
 
-    config.train = train = ConfigDict()
+    train = config.train
     train.init_from = "scratch"  # scratch or a model directory.
-    train.batch_size = 4  # Global, across all devices.
-    # Parts in which a batch is processed. 0 is one episode per device on CPU, and otherwise 1.
-    train.accumulation_steps = 0
-    train.rematerialize = False  # Recomputes activations for the gradient, to save memory.
     train.shots = 1
     train.min_mask_share = 0.0  # Masks that cover less of their frame are left out.
     train.epochs = 50
     train.episodes_per_class = 100  # In one epoch.
-    train.steps = config_dict.placeholder(int)  # Overrides the count derived from the epochs.
     train.learning_rate = 1e-3
     train.schedule = "constant"  # constant or cosine.
     train.weight_decay = 1e-4
     train.dice_weight = 0.0
     train.feature_cache_gigabytes = 0.0  # For frozen features. It helps only without augmentation.
-    train.log_every_steps = 20
-    train.image_every_steps = 500
-    train.checkpoint_every_steps = 200
-    train.eval_every_steps = 0  # Runs the `eval` protocol for TensorBoard. 0 means never.
 
     config.eval = evaluation = ConfigDict()
     evaluation.split = "test"  # test (the fold's unseen classes) or train.

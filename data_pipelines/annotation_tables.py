@@ -13,17 +13,20 @@ from mmc_jax.errors import InputError
 
 
 class AnnotationTables:
-    """`id_fields` names the top-level arrays to keep, and the field by which each is indexed."""
+    """`id_fields` names the top-level arrays to keep, and the field by which each is indexed.
 
-    def __init__(self, path: Path, id_fields: Mapping[str, str]) -> None:
+    Without it, every array is kept, and all elements have the id 0.
+    """
+
+    def __init__(self, path: Path, id_fields: Mapping[str, str] | None = None) -> None:
         self._database = sqlite3.connect("")  # A temporary file that ends with the connection.
         self._database.execute("CREATE TABLE elements (key, id, text)")
         self._keys: set[str] = set()
         with path.open("rb") as file:
             try:
                 for key, element, text in JsonStream(file).read_array_elements(self._keys):
-                    if key in id_fields:
-                        row = key, _check_id(element[id_fields[key]]), text
+                    if id_fields is None or key in id_fields:
+                        row = key, _check_id(element[id_fields[key]]) if id_fields else 0, text
                         self._database.execute("INSERT INTO elements VALUES (?, ?, ?)", row)
             except (json.JSONDecodeError, UnicodeError) as error:
                 raise InputError(

@@ -45,3 +45,11 @@ def rotate_and_flip(
         return tf.reshape(warped, tf.shape(x))
 
     return warp(image, "BILINEAR"), warp(mask, "NEAREST")
+
+
+def adjust_colors(image: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """Applies brightness, contrast, saturation, hue, contrast and a channel order to [0, 255]."""
+    brightness, early_contrast, saturation, hue, late_contrast = tf.unstack(values[:5])
+    image = tf.clip_by_value((image + brightness) * early_contrast, 0, 255)
+    image = tf.image.adjust_hue(tf.image.adjust_saturation(image, saturation), hue)
+    return tf.gather(image * late_contrast, tf.cast(values[5:], tf.int32), axis=-1)

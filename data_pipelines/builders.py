@@ -88,6 +88,22 @@ class A2d(FrameBuilder):
     name = "a2d"
 
 
+class Mevis(FrameBuilder):
+    """Videos in MeViS layout, with a mask per object. The metadata has their sentences."""
+
+
+class RefYoutubeVos(FrameBuilder):
+    """As `Mevis`, for Ref-YouTube-VOS."""
+
+
+class RefDavis(FrameBuilder):
+    """As `Mevis`, for Ref-DAVIS17."""
+
+
+class GeneratedSentences(FrameBuilder):
+    """Videos of look-alike discs, with sentences."""
+
+
 class GeneratedMotion(FrameBuilder):
     """Clips whose actors differ in their motion."""
 

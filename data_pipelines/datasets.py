@@ -5,7 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from mmc_jax.data_pipelines import a2d, coco, generated_actions, generated_videos, youtube_vis
+from mmc_jax.data_pipelines import (
+    a2d,
+    coco,
+    generated_actions,
+    generated_sentences,
+    generated_videos,
+    mevis,
+    ref_davis,
+    ref_youtube_vos,
+    youtube_vis,
+)
 from mmc_jax.data_pipelines.record_index import (
     INDEX_FILENAME,
     METADATA_FILENAME,
@@ -22,12 +32,17 @@ LAYOUTS = {
     "youtube_vis": youtube_vis,
     "coco": coco,
     "a2d": a2d,
+    "mevis": mevis,
+    "ref_youtube_vos": ref_youtube_vos,
+    "ref_davis": ref_davis,
+    "generated_sentences": mevis,
     "generated_videos": youtube_vis,
     "generated_motion": a2d,
     "generated_looks": a2d,
 }
 GENERATORS: dict[str, Callable[[Path], None]] = {
     "generated_videos": generated_videos.write_dataset,
+    "generated_sentences": generated_sentences.write_dataset,
     "generated_motion": partial(generated_actions.write_dataset, cue="motion"),
     "generated_looks": partial(generated_actions.write_dataset, cue="looks"),
 }

@@ -31,6 +31,7 @@ _CATALOG_ARRAYS = (
     "frame_names",
     "annotations",
     "unmasked_classes",
+    "boxes",
 )
 
 
@@ -42,6 +43,7 @@ class RecordIndex:
     frame_offsets: np.ndarray  # By frame id, in bytes.
     shard_sizes: list[int]
     cache: ShardCache | None  # For a dataset in a bucket.
+    metadata: dict[str, Any]
 
     def locate_frame(self, frame_id: int) -> tuple[str, int]:
         """Returns a local file and a byte offset."""
@@ -57,6 +59,7 @@ def write_index(directory: Path) -> None:
     shard_paths = sorted(directory.glob("*.tfrecord-*"))
     # Flat arrays of integers take a tenth of the memory of tuples.
     frames, masks, frame_names = array("q"), array("q"), list[str]()
+    metadata, boxes = read_json(directory / METADATA_FILENAME), array("q")
     videos: dict[int, tuple[str, int, int]] = {}
     unmasked: set[tuple[int, int]] = set()
     for shard, offset, features in _scan_records(shard_paths):
@@ -70,10 +73,16 @@ def write_index(directory: Path) -> None:
         video_name, frame_name = (
             features[name].bytes_list.value[0].decode() for name in ("video_name", "frame_name")
         )
-        videos[video] = video_name, height, width
+        if videos.setdefault(video, (video_name, height, width))[1:] != (height, width):
+            raise InputError(
+                f"The frames of the video {video_name} differ in size, at {frame_name}. Correct "
+                f"them, delete {directory} and run `prepare` again."
+            )
         unmasked.update((video, class_id) for class_id in unmasked_ids)
         for mask in zip(class_ids, areas, strict=True):
             masks.extend((len(frame_names), *mask))
+        if "splits" in metadata:
+            boxes.extend(features["boxes"].int64_list.value)
         frames.extend((video, frame, shard, offset))
         frame_names.append(sys.intern(frame_name))
     _check_record_count(directory, len(frame_names))
@@ -81,12 +90,13 @@ def write_index(directory: Path) -> None:
     frame_videos, frame_indices, shards, offsets = np.reshape(frames, (-1, 4)).T
     order, annotations = np.lexsort((frame_indices, frame_videos)), np.reshape(masks, (-1, 3))
     annotations[:, 0] = np.argsort(order)[annotations[:, 0]]  # From record index to frame id.
+    annotation_order = np.argsort(annotations[:, 0], kind="stable")
     video_rows = [videos[index] for index in sorted(videos)]
     buffer = io.BytesIO()
     np.savez_compressed(
         buffer,
         format_version=FORMAT_VERSION,
-        metadata=json.dumps(read_json(directory / METADATA_FILENAME)),
+        metadata=json.dumps(metadata),
         shard_names=[shard_path.name for shard_path in shard_paths],
         shard_sizes=list(map(get_file_size, shard_paths)),
         frame_shards=shards[order],
@@ -96,7 +106,8 @@ def write_index(directory: Path) -> None:
         video_names=[row[0] for row in video_rows],
         video_sizes=[row[1:] for row in video_rows],
         unmasked_classes=np.array(sorted(unmasked), np.int64).reshape(-1, 2),
-        annotations=annotations[np.argsort(annotations[:, 0], kind="stable")],
+        annotations=annotations[annotation_order],
+        boxes=np.reshape(boxes, (-1, 4))[annotation_order if boxes else slice(0)],
     )
     with replace_atomically(directory / INDEX_FILENAME) as path:
         path.write_bytes(buffer.getvalue())
@@ -156,4 +167,4 @@ def read_index(directory: Path, cache_directory: Path | None = None) -> RecordIn
         cache_directory = cache_directory or get_cache_directory() / "shards"
         cache = ShardCache(cache_directory, hashlib.sha256(data).hexdigest())
     locations = arrays["frame_shards"], arrays["frame_offsets"], arrays["shard_sizes"].tolist()
-    return RecordIndex(catalog, shard_paths, *locations, cache)
+    return RecordIndex(catalog, shard_paths, *locations, cache, metadata)

@@ -27,9 +27,9 @@ def read_record(path: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
 
 
 def decode_frame(
-    record: tf.Tensor, class_id: tf.Tensor, window_length: int = 1
+    record: tf.Tensor, class_ids: tf.Tensor, window_length: int = 1
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns uint8 frames, (window_length, h, w, 3), and the 0/1 mask of the class, (h, w, 1)."""
+    """Returns uint8 frames, (time, h, w, 3), and the 0/1 union of the classes, (h, w, 1)."""
     example = tf.io.parse_single_example(record, _FEATURES)
     encoded = [
         example["image"],
@@ -39,11 +39,13 @@ def decode_frame(
     images = tf.stack(
         [tf.io.decode_jpeg(x, channels=3, dct_method="INTEGER_ACCURATE") for x in encoded]
     )
-    masks = tf.boolean_mask(example["masks"], example["class_ids"] == class_id)
-    return images, tf.cond(
-        tf.size(masks) > 0,
-        lambda: tf.io.decode_png(masks[0], channels=1),
-        lambda: tf.zeros_like(images[0, ..., :1]),
+    is_selected = tf.reduce_any(
+        example["class_ids"][:, None] == tf.reshape(class_ids, [-1]), axis=1
+    )
+    return images, tf.foldl(
+        lambda union, encoded: tf.maximum(union, tf.io.decode_png(encoded, channels=1)),
+        tf.boolean_mask(example["masks"], is_selected),
+        tf.zeros_like(images[0, ..., :1]),
     )
 
 
@@ -75,3 +77,13 @@ def read_frame(
     except tf.errors.DataLossError as error:
         raise create_damage_error(index, error) from error
     return images.numpy()[0 if window_length == 1 else ...], mask.numpy()[..., 0] > 0
+
+
+def read_objects(index: RecordIndex, frame_id: int) -> dict[int, np.ndarray]:
+    """Returns every boolean mask of one frame, by class id."""
+    try:
+        example = tf.io.parse_single_example(read_record(*index.locate_frame(frame_id)), _FEATURES)
+    except tf.errors.DataLossError as error:
+        raise create_damage_error(index, error) from error
+    pairs = zip(example["class_ids"].numpy().tolist(), example["masks"].numpy(), strict=True)
+    return {i: tf.io.decode_png(x, channels=1).numpy()[..., 0] > 0 for i, x in pairs}

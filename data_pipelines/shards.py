@@ -34,6 +34,7 @@ def create_features() -> tfds.features.FeaturesDict:
         "class_ids": tfds.features.Sequence(np.int64),
         "unmasked_class_ids": tfds.features.Sequence(np.int64),
         "areas": tfds.features.Sequence(np.int64),
+        "boxes": tfds.features.Sequence(np.int64),  # Four per mask.
         "masks": tfds.features.Sequence(tfds.features.Image(shape=(None, None, 1))),
     }
     return tfds.features.FeaturesDict(features)
@@ -71,7 +72,13 @@ def _create_examples(
             "class_ids": list(frame.masks),
             "unmasked_class_ids": list(frame.unmasked_class_ids),
             "areas": [np.count_nonzero(mask) for mask in frame.masks.values()],
+            "boxes": [x for mask in frame.masks.values() for x in _find_box(mask)],
             "masks": [encode_image(mask.view(np.uint8)) for mask in frame.masks.values()],
         }
         for frame in read_frames()
     ]
+
+
+def _find_box(mask: np.ndarray) -> tuple[int, int, int, int]:
+    columns, rows = (np.flatnonzero(mask.any(axis=axis)).tolist() or [0] for axis in (0, 1))
+    return columns[0], rows[0], columns[-1], rows[-1]

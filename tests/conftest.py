@@ -68,10 +68,8 @@ def data_directory(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model_directory(tmp_path_factory):
     """An untrained quickstart model of the multigrid variant."""
-    from mmc_jax.weights.model_directory import save_model
-
     directory = tmp_path_factory.mktemp("model")
-    save_model(directory, create_stored_model("multigrid"), overwrite=False)
+    create_stored_model("multigrid").save(directory, overwrite=False)
     return directory
 
 

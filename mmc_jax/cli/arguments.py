@@ -117,12 +117,16 @@ def _create_parser() -> argparse.ArgumentParser:
     command = add_command(
         "segment",
         "segment",
-        "segment what the support masks show",
+        "segment what the support masks show, or what a sentence describes",
         "clip.mp4 --support examples --output result",
     )
     add_path(command, "video", "a video file, a directory of frames or an image", metavar="VIDEO")
-    add_path(
-        command, "--support", "holds masks/, and images/ or clips/", required=True, metavar="DIR"
+    prompts = command.add_mutually_exclusive_group(required=True)
+    prompts.add_argument(
+        "--support", type=_parse_path, metavar="DIR", help="holds masks/, and images/ or clips/"
+    )
+    prompts.add_argument(
+        "--text", action="append", metavar="SENTENCE", help="for a MUTR or SOC --model; may repeat"
     )
     add_path(command, "--output", "receives masks/ and overlay.mp4", required=True, metavar="OUT")
     command.add_argument(
@@ -157,6 +161,19 @@ def _create_parser() -> argparse.ArgumentParser:
         help="frames that share an actor/action model's motion features (default: 1)",
     )
     command.add_argument(
+        "--sampling",
+        choices=("continuous", "non_continuous", "none"),
+        default="continuous",
+        help="how a text model splits the video",
+    )
+    command.add_argument(
+        "--sub_video_length",
+        type=int,
+        default=30,
+        metavar="N",
+        help="frames that a text model sees together (default: 30)",
+    )
+    command.add_argument(
         "--dtype", choices=("float32", "bfloat16"), default="float32", help="of matrix products"
     )
     add_overwrite(command)
@@ -167,7 +184,11 @@ def _create_parser() -> argparse.ArgumentParser:
         "build TFRecords from a dataset as it is distributed",
         "youtube_vis --source ~/youtube_vis_2019 --data_dir data",
     )
-    command.add_argument("dataset", choices=("youtube_vis", "coco", "a2d"), help="the layout")
+    command.add_argument(
+        "dataset",
+        choices=("youtube_vis", "coco", "a2d", "mevis", "ref_youtube_vos", "ref_davis"),
+        help="the layout",
+    )
     add_path(
         command, "--source", "the extracted dataset", bucket=True, required=True, metavar="DIR"
     )
@@ -181,6 +202,7 @@ def _create_parser() -> argparse.ArgumentParser:
         bucket=True,
         metavar="FILE",
     )
+    add_path(command, "--export_masks", "receives each sentence's true masks as PNG", metavar="DIR")
     command.add_argument(
         "--beam_options",
         metavar="OPTIONS",

@@ -5,11 +5,11 @@ from argparse import Namespace
 from mmc_jax.errors import InputError
 from mmc_jax.parity.cases import read_case
 from mmc_jax.parity.comparison import compare_case
-from mmc_jax.weights.model_directory import load_model
+from mmc_jax.weights.any_model import load_any_model
 
 
 def run(arguments: Namespace) -> int:
-    model = load_model(arguments.model) if arguments.model else None
+    model = load_any_model(arguments.model) if arguments.model else None
     passed_count = 0
     for path in arguments.cases:
         print(path, flush=True)

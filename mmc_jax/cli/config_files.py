@@ -42,6 +42,7 @@ def load_config(argument: str, overrides: Mapping[str, str]) -> ConfigDict:
         section, _, field = key.rpartition(".")
         parent = config[section] if section else config
         parent[field] = _parse_value(key, text, parent.get_type(field))
+    check_choice("task", config.task, ("fewshot", "referring"))
     check_choice("dtype", config.dtype, DTYPES)
     check_minimum("seed", config.seed, 0)
     return config
@@ -79,6 +80,8 @@ def _parse_value(key: str, text: str, expected_type: type) -> Any:
         value = ast.literal_eval(text.capitalize() if expected_type is bool else text)
     except (SyntaxError, ValueError):
         value = None
+    if expected_type is tuple and type(value) is int:
+        value = (value,)
     if (type(value), expected_type) in ((int, float), (list, tuple)):
         value = expected_type(value)
     if type(value) is not expected_type:

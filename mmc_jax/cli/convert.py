@@ -1,14 +1,20 @@
 """The `convert` command."""
 
 from argparse import Namespace
+from pathlib import Path
 
-from mmc_jax.cli import experiment
+from ml_collections import ConfigDict
+
+from mmc_jax.cli import experiment, referring_experiment
 from mmc_jax.cli.config_files import load_config
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import check_outputs_absent
 from mmc_jax.tasks.catalog import FOLDS
+from mmc_jax.weights import referring_model
+from mmc_jax.weights.any_model import AnyStoredModel, load_any_model
 from mmc_jax.weights.conversion import export_checkpoint, import_checkpoint
-from mmc_jax.weights.model_directory import load_model, save_model
+from mmc_jax.weights.model_config import REFERRING_TASK
+from mmc_jax.weights.model_directory import StoredModel
 
 
 def run(arguments: Namespace) -> None:
@@ -22,7 +28,10 @@ def run(arguments: Namespace) -> None:
     if source.is_dir():
         if not arguments.overwrite:
             check_outputs_absent(output.parent, [output.name])
-        export_checkpoint(load_model(source), output)
+        if isinstance(stored := load_any_model(source), StoredModel):
+            export_checkpoint(stored, output)
+        else:
+            referring_model.export_checkpoint(stored, output)
     elif not arguments.config:
         raise InputError(
             f"{source} is not a model directory, and converting a checkpoint needs its config. "
@@ -30,14 +39,22 @@ def run(arguments: Namespace) -> None:
         )
     else:
         config = load_config(arguments.config, arguments.overrides)
-        check_choice("data.fold", config.data.fold, (*FOLDS, None))
-        model = import_checkpoint(
-            source,
-            experiment.get_architecture(config),
-            experiment.get_preprocessing(config),
-            config.model.backbone_weights,
-            config.data.fold,
-            config.seed,
-        )
-        save_model(output, model, overwrite=arguments.overwrite)
+        _import_checkpoint(source, config).save(output, overwrite=arguments.overwrite)
     print(f"Wrote {output}.")
+
+
+def _import_checkpoint(path: Path, config: ConfigDict) -> AnyStoredModel:
+    if config.task == REFERRING_TASK:
+        architecture = referring_experiment.get_architecture(config)
+        return referring_model.import_checkpoint(
+            path, architecture, referring_experiment.get_preprocessing(config)
+        )
+    check_choice("data.fold", config.data.fold, (*FOLDS, None))
+    return import_checkpoint(
+        path,
+        experiment.get_architecture(config),
+        experiment.get_preprocessing(config),
+        config.model.backbone_weights,
+        config.data.fold,
+        config.seed,
+    )

@@ -16,6 +16,7 @@ from mmc_jax.evaluation.report import format_result
 from mmc_jax.evaluation.video_episodes import parse_video_episodes, score_video_episodes
 from mmc_jax.files import read_json, stage_outputs, write_json
 from mmc_jax.processes import check_shared_directory, enter_on_main_process, is_main_process
+from mmc_jax.weights.model_config import REFERRING_TASK
 from mmc_jax.weights.model_directory import StoredModel, load_model
 
 
@@ -23,6 +24,10 @@ def run(arguments: Namespace) -> None:
     config, workdir = load_config(arguments.config, arguments.overrides), arguments.workdir
     experiment.check_ranges(config, ("eval",))
     check_shared_directory(workdir)
+    if config.task == REFERRING_TASK:
+        from mmc_jax.cli.referring_evaluation import run_evaluation  # Imports TensorFlow.
+
+        return run_evaluation(arguments, config)
     model = load_model(arguments.model or workdir / "model")
     experiment.check_model_settings(config, model, fine_tuning=False)
     entries = arguments.episodes and read_json(arguments.episodes)

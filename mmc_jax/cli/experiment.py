@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ml_collections import ConfigDict
 
+from mmc_jax.cli.config_files import flatten_config
 from mmc_jax.errors import InputError, check_choice, check_minimum
 from mmc_jax.evaluation.fewshot import PROTOCOLS
 from mmc_jax.evaluation.segment_protocol import SegmentVideo
@@ -18,6 +19,7 @@ from mmc_jax.storage import to_path
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.voting import VOTING_RULES
 from mmc_jax.training.step import StepOptions
+from mmc_jax.weights.model_config import FEWSHOT_TASK, REFERRING_TASK
 from mmc_jax.weights.model_directory import StoredModel
 
 if TYPE_CHECKING:
@@ -54,9 +56,9 @@ def get_step_options(config: ConfigDict) -> StepOptions:
 
 def check_ranges(config: ConfigDict, sections: tuple[str, ...] = ("train", "eval")) -> None:
     for key, minimum in MINIMUM_VALUES.items():
-        if key.startswith(sections):
+        if key.startswith(sections) and key in flatten_config(config):
             check_minimum(key, config[key], minimum)
-    if "eval" in sections:
+    if "eval" in sections and config.task == FEWSHOT_TASK:
         check_choice("eval.protocol", config.eval.protocol, (*PROTOCOLS, "segment"))
         check_choice("eval.voting", config.eval.voting, VOTING_RULES)
         check_choice("eval.quality", config.eval.quality, QUALITIES)
@@ -82,7 +84,12 @@ def open_configured_dataset(config: ConfigDict, workdir: Path) -> "RecordIndex":
         run_on_main_process(lambda: open_dataset(settings.name, directory) and None)
     cache_directory = Path(settings.cache_dir).expanduser() if settings.cache_dir else None
     index = open_dataset(settings.name, directory, cache_directory)
-    if config.model.dynamic_backbone != "none" and index.catalog.test_videos is None:
+    if ("splits" in index.metadata) != (config.task == REFERRING_TASK):
+        raise InputError(
+            f"data.name is {settings.name}, which is no dataset of the task {config.task}. Use its "
+            "config."
+        )
+    if config.model.get("dynamic_backbone", "none") != "none" and index.catalog.test_videos is None:
         raise InputError(
             f"model.dynamic_backbone needs a dataset of clips, but {settings.name} stores single "
             "frames. Set data.name to a2d."
@@ -118,8 +125,12 @@ def check_model_settings(config: ConfigDict, model: StoredModel, *, fine_tuning:
         differences.append(
             f"model.backbone_weights is {requested!r}, but the model has {origin.name!r}"
         )
+    check_no_differences(model.source, differences)
+
+
+def check_no_differences(source: str, differences: list[str]) -> None:
     if differences:
         raise InputError(
-            "\n  ".join([f"The config does not match the model {model.source}:", *differences])
+            "\n  ".join([f"The config does not match the model {source}:", *differences])
             + "\nPass the variant and the overrides that the model was trained or converted with."
         )

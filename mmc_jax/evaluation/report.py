@@ -7,6 +7,7 @@ from typing import Any
 
 from mmc_jax.errors import check_choice
 from mmc_jax.evaluation.published import PUBLISHED_ACTION_SCORES, PUBLISHED_SCORES, list_differences
+from mmc_jax.evaluation.referring_report import format_referring_report
 from mmc_jax.evaluation.results import ACTION_TASK, VIDEO_EPISODES_TASK, Result
 from mmc_jax.evaluation.tables import escape_text, format_score, format_table
 
@@ -194,6 +195,7 @@ def _describe_conditions(name: str, result: Result) -> str:
 
 SECTION_FORMATTERS: dict[str, Callable[[dict[str, Result]], str]] = {
     "fewshot": _format_fold_report,
+    "referring": format_referring_report,
     ACTION_TASK: _format_action_report,
     VIDEO_EPISODES_TASK: lambda results: f"## Video episodes\n\n{_format_protocol_table(results)}",
 }

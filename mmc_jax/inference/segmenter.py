@@ -1,8 +1,8 @@
 """The Python interface for segmenting videos."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from tqdm import tqdm
@@ -18,19 +18,27 @@ from mmc_jax.media.frame_source import FrameSource, VideoLike
 from mmc_jax.media.supports import PathLike, Supports, read_supports
 from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.tasks.voting import VOTING_RULES
+from mmc_jax.weights.any_model import AnyStoredModel, load_any_model
 from mmc_jax.weights.foundation_models import SAM2
-from mmc_jax.weights.model_directory import PRETRAINED_DIRECTORY, StoredModel, load_model
+from mmc_jax.weights.model_directory import PRETRAINED_DIRECTORY, StoredModel
+
+if TYPE_CHECKING:
+    from mmc_jax.inference.sentence_segmenter import SentenceMasks
 
 
 class Segmenter:
-    """Segments what a few example masks show, in every frame of a video."""
+    """Segments what example masks show or a sentence describes, in every frame of a video."""
 
-    def __init__(self, model: StoredModel, dtype: str = "float32") -> None:
+    def __init__(self, model: AnyStoredModel, dtype: str = "float32") -> None:
         check_choice("dtype", dtype, DTYPES)
         retain_freed_memory()
         self.config = model.config
         self._model, self._dtype = model, dtype
-        if model.source != str(PRETRAINED_DIRECTORY):
+        if not isinstance(model, StoredModel):
+            from mmc_jax.inference.sentence_segmenter import SentenceSegmenter
+
+            self._sentence_segmenter = SentenceSegmenter(model, dtype)
+        elif model.source != str(PRETRAINED_DIRECTORY):
             _ = self._predictor  # This validates the tensors. Tracking alone never needs them.
 
     @classmethod
@@ -39,13 +47,14 @@ class Segmenter:
 
         `dtype` is "float32", or "bfloat16" for the operands of matrix products.
         """
-        return cls(load_model(model), dtype)
+        return cls(load_any_model(model), dtype)
 
     def segment_video(
         self,
         video: VideoLike,
-        supports: Supports,
+        supports: Supports | None = None,
         *,
+        text: str | None = None,
         quality: str = "default",
         support_source: str = "auto",
         refine: bool | None = None,
@@ -63,6 +72,8 @@ class Segmenter:
             supports: The path of a support directory, or (image, mask) pairs of paths or arrays,
                 with clips in place of images for an actor/action model.
                 They are validated before this method returns.
+            text: For a text model, a sentence in place of `supports`. Its objects get the id 1.
+                `segment_sentences` has its options.
             quality: "fast", "default" or "accurate", for refinement and tracking.
             support_source: "own" if the supports are frames of `video`, whose objects are then
                 followed; "other" if they show a class; "auto" to decide from their pixels.
@@ -74,9 +85,15 @@ class Segmenter:
                 features, when neither stage runs.
             show_progress: Whether to show a progress bar.
         """
+        if (supports is None) == (text is None):
+            raise InputError("Pass either `supports` or `text`.")
+        if supports is None:
+            frames_and_masks = self.segment_sentences(video, [text], show_progress=show_progress)  # type: ignore[list-item]
+            return (masks[0] for masks, _ in frames_and_masks)
+        config = self._get_fewshot_model().config
         check_choice("quality", quality, QUALITIES)
         check_choice("support_source", support_source, SUPPORT_SOURCES)
-        stages = self.config.stages
+        stages = config.stages
         options = StageOptions(
             stages.refine if refine is None else refine,
             stages.track if track is None else track,
@@ -91,16 +108,16 @@ class Segmenter:
                 "Refinement and tracking average the supports' probabilities. Omit `voting`, or "
                 "disable `refine` and `track`."
             )
-        is_matching = self.config.architecture.variant == "matching"
+        is_matching = config.architecture.variant == "matching"
         voting = voting or ("mean" if is_matching else "peak")
         check_choice("voting", voting, VOTING_RULES)
         check_minimum("window_stride", window_stride, 1)
-        window_length = self.config.architecture.input_length
+        window_length = config.architecture.input_length
         frames, support_images = FrameSource(video), list(read_supports(supports, window_length))
         # The papers' models see their supports whole, as in their reference code.
         detector = Detector(
             lambda: self._predictor,
-            self.config.preprocessing,
+            config.preprocessing,
             support_images,
             zoom_supports=is_matching,
             window_length=window_length,
@@ -121,10 +138,54 @@ class Segmenter:
 
         return generate_ids()
 
+    def segment_sentences(
+        self,
+        video: VideoLike,
+        sentences: Sequence[str],
+        *,
+        sampling: str = "continuous",
+        sub_video_length: int = 30,
+        show_progress: bool = False,
+    ) -> Iterator["SentenceMasks"]:
+        """Returns an iterator of each frame's masks and confidences, one of each per sentence.
+
+        Args:
+            video: As in `segment_video`.
+            sentences: They share all work that depends only on the video.
+            sampling: How the video is split: "continuous", which streams; "non_continuous", whose
+                sub-videos interleave; or "none", which chooses one query for the whole video.
+            sub_video_length: The frames that the model sees together. Memory follows it.
+            show_progress: Whether to show a progress bar.
+        """
+        if isinstance(self._model, StoredModel):
+            raise InputError(
+                f"The model {self._model.source} segments by example masks, not by sentence. Pass "
+                "a MUTR or SOC model directory, which `convert` makes from a checkpoint."
+            )
+        from mmc_jax.inference.sentence_segmenter import create_masks
+        from mmc_jax.inference.sub_videos import SubVideos
+
+        frames, sub_videos = FrameSource(video), SubVideos(sampling, sub_video_length)
+        sentences = [sentences] if isinstance(sentences, str) else list(sentences)
+        results = self._sentence_segmenter.predict_logits(frames, sentences, sub_videos)
+        return map(
+            create_masks,
+            tqdm(results, "Segmenting", frames.count, unit="frame", disable=not show_progress),
+        )
+
+    def _get_fewshot_model(self) -> StoredModel:
+        if not isinstance(self._model, StoredModel):
+            raise InputError(
+                f"The model {self._model.source} segments by sentence. Pass a sentence instead of "
+                "supports."
+            )
+        return self._model
+
     @cached_property
     def _predictor(self) -> FewShotPredictor:
-        return FewShotPredictor(self._model.build_model(), self.config.preprocessing, self._dtype)
+        model = self._get_fewshot_model()
+        return FewShotPredictor(model.build_model(), model.config.preprocessing, self._dtype)
 
     @cached_property
     def _sam_runner(self) -> SamRunner:
-        return SamRunner(SAM2.load(self.config.stages.sam_size), self._dtype)
+        return SamRunner(SAM2.load(self._get_fewshot_model().config.stages.sam_size), self._dtype)

@@ -26,23 +26,27 @@ def attend(
     head_count: int,
     key_mask: Bool[Array, "b n"] | None = None,
     *,
+    bias: Float[Array, "b head q k"] | None = None,
     score_scale: float | None = None,
     drop_weights: Callable[[Array], Array] | None = None,
 ) -> Tokens:
     """Attention between projected tokens. An operand with batch size 1 is broadcast.
 
-    Keys whose `key_mask` is False are ignored. `score_scale` defaults to 1 / sqrt(head width).
+    Keys whose `key_mask` is False are ignored, and `bias` is added to the scores.
+    `score_scale` defaults to 1 / sqrt(head width).
     """
     q, k, v = (rearrange(x, "b n (h c) -> b h n c", h=head_count) for x in (queries, keys, values))
     k = jnp.swapaxes(k, -1, -2) * (score_scale or k.shape[-1] ** -0.5)
     mask = None if key_mask is None else key_mask[:, None, None]
     chunk_count = -(-q.shape[-2] * k.shape[-1] // CPU_CHUNK_SCORES)
-    is_chunked = chunk_count > 1 and drop_weights is None and is_cpu()
+    is_chunked = chunk_count > 1 and drop_weights is None and bias is None and is_cpu()
 
     def attend_rows(q: Array, k: Array, v: Array, mask: Array | None) -> Array:
         scores = einsum("...qc,...ck->...qk", q, k)
         if is_chunked:  # XLA's fusion of both products with the softmax is slower than its parts.
             scores = jax.lax.optimization_barrier(scores)
+        if bias is not None:
+            scores += bias
         if mask is not None:
             scores = jnp.where(mask, scores, -jnp.inf)
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 from flax import nnx
 
-from mmc_jax.layers.computation import use_dtype
+from mmc_jax.layers.computation import run_block, use_dtype
+from mmc_jax.layers.dropout import DropoutKeys
 
 
 def compile_bound[T](
@@ -35,3 +36,16 @@ def compile_bound[T](
 def call_traced_once(module: Callable[..., Any], *arguments: Any) -> Any:
     """Calls `module`. Modules and arguments with equal shapes share their trace and lowering."""
     return module(*arguments)
+
+
+def call_block(module: Callable[..., Any], *arrays: Any, **options: DropoutKeys | None) -> Any:
+    """Like `call_traced_once`, under `run_block`. An option is the module's `dropout`."""
+    keys = {name: dropout and dropout.draw_keys() for name, dropout in options.items()}
+    return run_block(_call_with_keys, module, arrays, keys)
+
+
+@jax.jit
+def _call_with_keys(module: Callable[..., Any], arrays: tuple, keys: dict[str, Any]) -> Any:
+    return module(
+        *arrays, **{name: None if x is None else DropoutKeys(x) for name, x in keys.items()}
+    )

@@ -12,17 +12,20 @@ class DropoutKeys:
     """One key per example. Every draw uses a new stream of it."""
 
     def __init__(self, keys: Key[Array, " b"]) -> None:
-        self._keys = keys
+        self.keys = keys
         self._stream_indices = count()
+
+    def draw_keys(self) -> Key[Array, " b"]:
+        """Returns the keys of a new stream, for a function that is traced on its own."""
+        return jax.vmap(jax.random.fold_in, (0, None))(self.keys, next(self._stream_indices))
 
     def draw_mask(self, shape: tuple[int, ...], probability: float) -> Array:
         """The first axis of `shape` holds each example's rows in turn."""
-        stream, size = next(self._stream_indices), math.prod(shape) // len(self._keys)
-
-        def draw_example(key: Array) -> Array:
-            return jax.random.bernoulli(jax.random.fold_in(key, stream), probability, (size,))
-
-        return jax.vmap(draw_example)(self._keys).reshape(shape)
+        size = math.prod(shape) // len(self.keys)
+        masks = jax.vmap(lambda key: jax.random.bernoulli(key, probability, (size,)))(
+            self.draw_keys()
+        )
+        return masks.reshape(shape)
 
 
 def apply_dropout(x: Array, rate: float, dropout: DropoutKeys | None) -> Array:

@@ -72,9 +72,10 @@ def create_conv(
     *,
     padded: bool = True,
     group_count: int = 1,
+    use_bias: bool = True,
     rngs: nnx.Rngs,
 ) -> nnx.Conv:
-    """Returns a biased 2D convolution with PyTorch's padding and initialisation."""
+    """Returns a 2D convolution with PyTorch's padding and initialisation."""
     initialize = create_uniform_initializer(in_channels // group_count * kernel_size**2)
     return nnx.Conv(
         in_channels,
@@ -83,6 +84,7 @@ def create_conv(
         strides=stride,
         padding=kernel_size // 2 if padded else 0,  # "SAME" is asymmetric when stride > 1.
         feature_group_count=group_count,
+        use_bias=use_bias,
         conv_general_dilated=convolve,
         kernel_init=initialize,
         bias_init=initialize,

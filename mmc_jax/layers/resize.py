@@ -80,3 +80,15 @@ def create_aligned_matrices(
         create_resize_matrix(in_size[0], out_size[0], "align_corners"),
         create_resize_matrix(in_size[1], out_size[1], "align_corners"),
     )
+
+
+def resize_on_host(x: np.ndarray, size: Size) -> np.ndarray:
+    """Resizes the first two axes bilinearly, with half-pixel centres and no antialiasing.
+
+    It reads only the sampled rows, and a new frame size compiles nothing.
+    """
+    for axis, length in enumerate(size):
+        lower, upper, weight = compute_interpolation(x.shape[axis], length, "half_pixel")
+        weight = weight.reshape(-1, *[1] * (x.ndim - axis - 1))
+        x = x.take(lower, axis) * (1 - weight) + x.take(upper, axis) * weight
+    return x

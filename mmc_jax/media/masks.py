@@ -29,6 +29,15 @@ PALETTE = _create_palette()
 def write_mask(path: Path, ids: np.ndarray) -> None:
     image = Image.fromarray(ids.astype(np.uint8, copy=False))
     image.putpalette(PALETTE.tobytes())
+    _write_png(path, image)
+
+
+def write_binary_mask(path: Path, mask: np.ndarray) -> None:
+    """Writes 0 and 255 in 8-bit grey, as the referring benchmarks require."""
+    _write_png(path, Image.fromarray(mask.view(np.uint8) * np.uint8(255)))
+
+
+def _write_png(path: Path, image: Image.Image) -> None:
     buffer = io.BytesIO()  # Pillow cannot open a path in a bucket.
     image.save(buffer, "PNG", compress_level=3)
     path.write_bytes(buffer.getvalue())

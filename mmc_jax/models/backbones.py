@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
+from mmc_jax.layers import linear
 from mmc_jax.layers.compilation import call_traced_once
-from mmc_jax.layers.linear import create_conv
 
+type ConvFactory = Callable[..., Any]  # With the arguments of `create_conv`.
 type Images = Float[Array, "b h w 3"]
 type FeatureMap = Float[Array, "b h w c"]
 type Levels = list[list[FeatureMap]]  # Within a level, the shallowest tap is first.
@@ -19,9 +21,11 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Bottleneck(nnx.Module):
-    """A ResNet block. Batch normalisation is folded into the convolutions at load time."""
+    """A ResNet block. Each convolution includes its batch normalisation."""
 
-    def __init__(self, in_channels: int, width: int, stride: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, in_channels: int, width: int, stride: int, create_conv: ConvFactory, *, rngs: nnx.Rngs
+    ) -> None:
         self.conv1 = create_conv(in_channels, width, 1, rngs=rngs)
         self.conv2 = create_conv(width, width, 3, stride, rngs=rngs)
         self.conv3 = create_conv(width, 4 * width, 1, rngs=rngs)
@@ -39,7 +43,13 @@ class Bottleneck(nnx.Module):
 
 class ResNet(nnx.Module):
     def __init__(
-        self, depths: tuple[int, ...], width: int = 64, max_pool: bool = True, *, rngs: nnx.Rngs
+        self,
+        depths: tuple[int, ...],
+        width: int = 64,
+        max_pool: bool = True,
+        *,
+        create_conv: ConvFactory = linear.create_conv,
+        rngs: nnx.Rngs,
     ) -> None:
         self.tap_counts = depths[:0:-1]
         self.max_pool = max_pool
@@ -49,12 +59,18 @@ class ResNet(nnx.Module):
             blocks = []
             for block_index in range(depth):
                 stride = 2 if stage_index > 0 and block_index == 0 else 1
-                blocks.append(Bottleneck(in_channels, width << stage_index, stride, rngs=rngs))
+                blocks.append(
+                    Bottleneck(in_channels, width << stage_index, stride, create_conv, rngs=rngs)
+                )
                 in_channels = 4 * width << stage_index
             stages.append(nnx.List(blocks))
         self.stages = nnx.List(stages)
 
     def __call__(self, images: Images) -> Levels:
+        return self.compute_stages(images)[:0:-1]
+
+    def compute_stages(self, images: Images) -> Levels:
+        """Returns every block's output before its ReLU, finest stage first."""
         x = jax.nn.relu(self.conv1(images))
         if self.max_pool:
             x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
@@ -64,7 +80,7 @@ class ResNet(nnx.Module):
             for block in stage:
                 levels[-1].append(call_traced_once(block, x))
                 x = jax.nn.relu(levels[-1][-1])
-        return levels[:0:-1]
+        return levels
 
     def get_grid_lengths(self, image_length: int) -> list[int]:
         strides = (32, 16, 8) if self.max_pool else (16, 8, 4)
@@ -78,7 +94,9 @@ class Vgg16(nnx.Module):
         stages, in_channels = [], 3
         for depth, channels in ((2, 64), (2, 128), (3, 256), (3, 512), (3, 512)):
             input_widths = [in_channels] + [channels] * (depth - 1)
-            stages.append(nnx.List(create_conv(c, channels, 3, rngs=rngs) for c in input_widths))
+            stages.append(
+                nnx.List(linear.create_conv(c, channels, 3, rngs=rngs) for c in input_widths)
+            )
             in_channels = channels
         self.stages = nnx.List(stages)
 

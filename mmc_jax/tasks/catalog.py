@@ -41,6 +41,8 @@ class Catalog:
     class_folds: dict[int, int] | None = None  # By default, a fold has every fourth class id.
     test_videos: list[str] | None = None  # Of a dataset of clips, which defines its own split.
     missing_video_count: int = 0
+    # Of a dataset with sentences: each annotation's extreme pixels, as left, top, right and bottom.
+    boxes: np.ndarray | None = None
 
     @cached_property
     def class_videos(self) -> dict[int, dict[int, ClassVideo]]:
@@ -121,6 +123,24 @@ class Catalog:
                 "for the query. Choose another data.fold."
             )
         return ClassSplit(class_ids, [i for i in ids if i not in class_ids])
+
+    def get_video_frames(self, video: int) -> range:
+        return range(*np.searchsorted(self.frame_videos, [video, video + 1]))
+
+    def get_annotations(self, frame_id: int) -> np.ndarray:
+        return self.annotations[self._find_annotations(frame_id)]
+
+    def get_boxes(self, frame_id: int, class_ids: list[int]) -> np.ndarray:
+        assert self.boxes is not None
+        _, ids, areas = self.get_annotations(frame_id).T
+        return self.boxes[self._find_annotations(frame_id)][np.isin(ids, class_ids) & (areas > 0)]
+
+    def _find_annotations(self, frame_id: int) -> slice:
+        return slice(*np.searchsorted(self._annotation_frames, [frame_id, frame_id + 1]))
+
+    @cached_property
+    def _annotation_frames(self) -> np.ndarray:
+        return self.annotations[:, 0].copy()  # Searching a column would copy it every time.
 
     def get_frame_size(self, frame_id: int) -> tuple[int, int]:
         height, width = self.video_sizes[self.frame_videos[frame_id]]

@@ -31,6 +31,9 @@ class FewShotTask:
     dice_weight: float = 0.0  # Of a soft Dice loss, which gives small objects equal weight.
     trainable = TRAINABLE
 
+    def annotate_batch(self, batch: Batch) -> Batch:
+        return batch
+
     def compute_loss(
         self, model: AnyFewShotModel, batch: Batch, dropout: DropoutKeys
     ) -> tuple[Array, StepOutputs]:
@@ -61,11 +64,8 @@ class FewShotTask:
             loss += self.dice_weight * _compute_dice_loss(jax.nn.sigmoid(margin), truth)
 
         predicted = margin > 0
-        intersection = (predicted & truth).sum(axis=(-2, -1))
-        union = (predicted | truth).sum(axis=(-2, -1))
-        mean_j = 100 * jnp.where(union > 0, intersection / jnp.maximum(union, 1), 1).mean()
         first_shot = rearrange(predicted, "(b k) ... -> b k ...", k=shot_count)[:, 0]
-        return loss, StepOutputs({"mean_j": mean_j}, first_shot)
+        return loss, StepOutputs({"mean_j": compute_mean_j(predicted, truth)}, first_shot)
 
     def render_predictions(self, example: Batch, predictions: np.ndarray) -> np.ndarray:
         """The top row shows the true query masks and the bottom row the predicted ones.
@@ -82,6 +82,12 @@ class FewShotTask:
             for masks in (example["query_masks"], predictions)
         ]
         return rearrange(np.array(rows), "row column h w c -> (row h) (column w) c")
+
+
+def compute_mean_j(predicted: Array, truth: Array) -> Array:
+    intersection = (predicted & truth).sum(axis=(-2, -1))
+    union = (predicted | truth).sum(axis=(-2, -1))
+    return 100 * jnp.where(union > 0, intersection / jnp.maximum(union, 1), 1).mean()
 
 
 def _compute_dice_loss(probabilities: Array, truth: Array) -> Array:

@@ -14,6 +14,7 @@ from mmc_jax.layers.resize import (
     compute_interpolation,
     create_aligned_matrices,
     create_resize_matrix,
+    resize_on_host,
 )
 from mmc_jax.models.backbones import IMAGENET_MEAN, IMAGENET_STD
 
@@ -73,7 +74,7 @@ class Preprocessing:
                 self.image_size[::-1], Image.Resampling.BILINEAR
             )
             return np.asarray(resized, np.float32)
-        return self._pad(_resize_bilinear(image, box), box)
+        return self._pad(resize_on_host(image, box[2:]), box)
 
     def resize_mask(self, mask: np.ndarray, *, erode: bool = False) -> np.ndarray:
         """Returns the canvas of a mask, sampled at the nearest pixel.
@@ -82,7 +83,7 @@ class Preprocessing:
         """
         box = self.get_box(mask.shape[:2])
         if erode:
-            return self._pad(_resize_bilinear(~mask, box) == 0, box)
+            return self._pad(resize_on_host(~mask, box[2:]) == 0, box)
         for axis, length in enumerate((box.height, box.width)):
             if self.resize_mode == "stretch":
                 indices = compute_interpolation(mask.shape[axis], length, "nearest").lower
@@ -112,12 +113,3 @@ class Preprocessing:
         canvas = np.zeros((*self.image_size, *resized.shape[2:]), resized.dtype)
         canvas[box.top : box.top + box.height, box.left : box.left + box.width] = resized
         return canvas
-
-
-def _resize_bilinear(x: np.ndarray, box: Box) -> np.ndarray:
-    # This runs on the host: it reads only the sampled rows, and new frame sizes compile nothing.
-    for axis, length in enumerate((box.height, box.width)):
-        lower, upper, weight = compute_interpolation(x.shape[axis], length, "half_pixel")
-        weight = weight.reshape(-1, *[1] * (x.ndim - axis - 1))
-        x = x.take(lower, axis) * (1 - weight) + x.take(upper, axis) * weight
-    return x

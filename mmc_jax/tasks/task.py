@@ -22,6 +22,9 @@ class Task(Protocol):
     def trainable(self) -> nnx.filterlib.Filter:
         """Selects the variables that the optimiser updates."""
 
+    def annotate_batch(self, batch: Batch) -> Batch:
+        """Adds per-example values that depend on the global batch. Runs under `jax.jit`."""
+
     def compute_loss(
         self, model: Any, batch: Batch, dropout: DropoutKeys
     ) -> tuple[Array, StepOutputs]:

@@ -49,7 +49,7 @@ def _do_nothing() -> None:
 
 def _create_conflict_error(workdir: Path) -> InputError:
     return InputError(
-        f"Another process is training in {workdir}. Stop it, or use another --workdir."
+        f"Another process is writing to {workdir}. Stop it, or use another --workdir."
     )
 
 

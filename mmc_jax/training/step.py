@@ -111,7 +111,7 @@ def create_train_step(
         count = options.accumulation_steps or (batch_size // mesh.size if is_cpu() else 1)
         keys = jax.vmap(partial(jax.random.fold_in, step_key))(jnp.arange(batch_size))
         gradients, (metrics, predictions) = _average_microbatches(
-            compute, (batch, keys), state.params, count
+            compute, (task.annotate_batch(batch), keys), state.params, count
         )
         updates, optimizer_state = optimizer.update(gradients, state.optimizer_state, state.params)
         params = optax.apply_updates(state.params, updates)

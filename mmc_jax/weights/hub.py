@@ -5,7 +5,8 @@ from pathlib import Path
 from mmc_jax.errors import InputError
 from mmc_jax.files import compute_sha256
 
-# Of each repository's model.safetensors.
+WEIGHTS_FILENAME = "model.safetensors"
+# Of each repository's weights.
 PINNED_SHA256 = {
     "timm/resnet50.tv_in1k": "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
     "timm/vgg16.tv_in1k": "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8",
@@ -17,7 +18,7 @@ PINNED_SHA256 = {
 
 
 def download_file(
-    repository: str, expected_sha256: str | None = None, filename: str = "model.safetensors"
+    repository: str, expected_sha256: str | None = None, filename: str = WEIGHTS_FILENAME
 ) -> tuple[Path, str]:
     """Returns the local path and its SHA-256. A cached file needs no network request."""
     import huggingface_hub  # Only models with a referenced backbone pay for this import.
@@ -36,7 +37,9 @@ def download_file(
             "cache from another machine, or set model.backbone_weights to a local file."
         ) from error
     sha256 = compute_sha256(path)
-    expected_sha256 = expected_sha256 or PINNED_SHA256.get(repository)
+    expected_sha256 = expected_sha256 or (
+        PINNED_SHA256.get(repository) if filename == WEIGHTS_FILENAME else None
+    )
     if expected_sha256 not in (None, sha256):
         raise InputError(
             f"{path} has SHA-256 {sha256}, but the model needs the weights of {repository} with "

@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mmc_jax.errors import InputError, check_choice, check_format_version
 from mmc_jax.files import read_json, report_malformed_file, write_json
@@ -14,6 +15,8 @@ from mmc_jax.weights.backbone_weights import BackboneOrigin
 
 FORMAT_VERSION = 1
 CONFIG_FILENAME = "config.json"
+FEWSHOT_TASK, REFERRING_TASK = "fewshot", "referring"
+TASK_DESCRIPTIONS = {FEWSHOT_TASK: "by example masks", REFERRING_TASK: "by sentence"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,14 @@ class TrainingRecord:
     dataset: str | None = None
     classes: list[str] | None = None
     steps: int | None = None
+
+    @classmethod
+    def describe_last_step(
+        cls, fold: int | None, dataset: str, classes: list[str] | None, steps: int
+    ) -> "TrainingRecord":
+        return cls(
+            fold, f"the last one, at step {steps}; no score selected it", dataset, classes, steps
+        )
 
 
 @dataclass(frozen=True)
@@ -50,11 +61,12 @@ class ModelConfig:
 
 
 def write_model_config(directory: Path, config: ModelConfig) -> None:
-    header = {"format_version": FORMAT_VERSION, "task": "fewshot"}
+    header = {"format_version": FORMAT_VERSION, "task": FEWSHOT_TASK}
     write_json(directory / CONFIG_FILENAME, header | dataclasses.asdict(config))
 
 
-def read_model_config(directory: Path) -> ModelConfig:
+def read_config_content(directory: Path, task: str | None = None) -> dict[str, Any]:
+    """Returns the parsed config.json, after checking its version and its `task`."""
     path = directory / CONFIG_FILENAME
     if not is_file(path):
         raise InputError(
@@ -64,7 +76,18 @@ def read_model_config(directory: Path) -> ModelConfig:
     content = read_json(path)
     with report_malformed_file(path, "a model configuration written by `train` or `convert`"):
         check_format_version(path, content["format_version"], FORMAT_VERSION)
-        check_choice(f"The task in {path}", content["task"], ("fewshot",))
+        check_choice(f"The task in {path}", content["task"], TASK_DESCRIPTIONS)
+    if task not in (None, content["task"]):
+        raise InputError(
+            f"{directory} holds a model that segments {TASK_DESCRIPTIONS[content['task']]}, but "
+            f"this needs one that segments {TASK_DESCRIPTIONS[task]}. Pass another model."
+        )
+    return content
+
+
+def read_model_config(directory: Path) -> ModelConfig:
+    content = read_config_content(directory, FEWSHOT_TASK)
+    with report_malformed_file(directory / CONFIG_FILENAME, "the settings of a few-shot model"):
         return ModelConfig(
             Architecture(**content["architecture"]),
             Preprocessing(**content["preprocessing"]),

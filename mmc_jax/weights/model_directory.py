@@ -10,6 +10,7 @@ from mmc_jax.models.architecture import Architecture
 from mmc_jax.models.factory import AnyFewShotModel, create_model
 from mmc_jax.storage import to_path
 from mmc_jax.weights.backbone_weights import PREFIX, download_backbone
+from mmc_jax.weights.hub import WEIGHTS_FILENAME
 from mmc_jax.weights.model_config import (
     CONFIG_FILENAME,
     ModelConfig,
@@ -19,7 +20,6 @@ from mmc_jax.weights.model_config import (
 from mmc_jax.weights.tensor_files import read_tensors, write_tensors
 from mmc_jax.weights.torch_layout import Tensors, load_tensors
 
-WEIGHTS_FILENAME = "model.safetensors"
 PRETRAINED_DIRECTORY = Path(__file__).parents[1] / "pretrained"
 FILENAMES = (WEIGHTS_FILENAME, CONFIG_FILENAME)
 
@@ -36,24 +36,27 @@ class StoredModel:
         model = create_abstract_model(self.config.architecture)
         return load_tensors(model, self.tensors, self.source)
 
+    def save(self, directory: Path, *, overwrite: bool) -> None:
+        tensors = self.tensors
+        if not self.config.backbone_weights.is_stored:
+            tensors = {name: x for name, x in tensors.items() if not name.startswith(PREFIX)}
+        with stage_outputs(directory, FILENAMES, overwrite=overwrite) as staging_directory:
+            write_tensors(staging_directory / WEIGHTS_FILENAME, tensors)
+            write_model_config(staging_directory, self.config)
+
 
 def create_abstract_model(architecture: Architecture) -> AnyFewShotModel:
     """Returns a model whose variables have shapes but no values."""
     return create_abstract_module(lambda rngs: create_model(architecture, rngs))
 
 
-def save_model(directory: Path, model: StoredModel, *, overwrite: bool) -> None:
-    tensors = model.tensors
-    if not model.config.backbone_weights.is_stored:
-        tensors = {name: x for name, x in tensors.items() if not name.startswith(PREFIX)}
-    with stage_outputs(directory, FILENAMES, overwrite=overwrite) as staging_directory:
-        write_tensors(staging_directory / WEIGHTS_FILENAME, tensors)
-        write_model_config(staging_directory, model.config)
+def find_model_directory(name: str | os.PathLike[str]) -> Path:
+    return PRETRAINED_DIRECTORY if name == "pretrained" else to_path(name)
 
 
 def load_model(name: str | os.PathLike[str]) -> StoredModel:
     """Loads a model directory or "pretrained", and downloads its backbone if that is referenced."""
-    directory = PRETRAINED_DIRECTORY if name == "pretrained" else to_path(name)
+    directory = find_model_directory(name)
     config = read_model_config(directory)
     tensors = read_tensors(directory / WEIGHTS_FILENAME)
     origin = config.backbone_weights

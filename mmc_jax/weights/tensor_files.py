@@ -1,5 +1,6 @@
 """Reading and writing state dicts as safetensors or PyTorch files."""
 
+import argparse
 import io
 import pickle
 from collections.abc import Mapping
@@ -19,6 +20,17 @@ from mmc_jax.weights.torch_layout import Tensors
 SUFFIXES = (".safetensors", ".pt", ".pth", ".pyth")
 # Keys under which training scripts commonly nest a state dict.
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model_state", "model")
+# Plain data that training scripts store beside the weights: their flags and their best score.
+_DATA_TYPES = [
+    argparse.Namespace,
+    np.dtype,
+    np.dtypes.Float32DType,
+    np.dtypes.Float64DType,
+    *(
+        (np.float64().__reduce__()[0], f"numpy.{name}.multiarray.scalar")
+        for name in ("core", "_core")
+    ),
+]
 
 
 def is_safetensors(path: Path) -> bool:
@@ -38,7 +50,8 @@ def read_tensors(path: Path) -> Tensors:
     }
 
 
-def write_tensors(path: Path, tensors: Tensors) -> None:
+def write_tensors(path: Path, tensors: Tensors, wrapper_key: str | None = None) -> None:
+    """A PyTorch file holds the state dict under `wrapper_key`, if that is given."""
     with replace_atomically(path) as temporary_path:
         if is_safetensors(path):
             contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
@@ -47,7 +60,8 @@ def write_tensors(path: Path, tensors: Tensors) -> None:
         else:
             torch = _import_torch(path)
             buffer = io.BytesIO()
-            torch.save({name: torch.tensor(x) for name, x in tensors.items()}, buffer)
+            state = {name: torch.tensor(x) for name, x in tensors.items()}
+            torch.save({wrapper_key: state} if wrapper_key else state, buffer)
             temporary_path.write_bytes(buffer.getvalue())
 
 
@@ -66,7 +80,8 @@ def _read_torch_file(path: Path) -> Tensors:
     torch = _import_torch(path)
     try:
         source = io.BytesIO(path.read_bytes()) if is_remote(path) else path
-        content = torch.load(source, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_DATA_TYPES):
+            content = torch.load(source, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
         raise InputError(
             f"{path} is damaged, or holds Python objects that are not loaded because they could "

@@ -89,11 +89,11 @@ def load_tensors[M: nnx.Module](
     return nnx.merge(structure, state)
 
 
-def export_tensors(state: nnx.State) -> Tensors:
+def export_tensors(state: nnx.State, renames: Renames = FEWSHOT_NAMES) -> Tensors:
     """Returns trainable variables, or their gradients, in PyTorch form."""
     return {
         name: np.ascontiguousarray(np.asarray(variable.get_value()).transpose(axes))
-        for name, variable, axes, _ in _list_entries(state, FEWSHOT_NAMES)
+        for name, variable, axes, _ in _list_entries(state, renames)
     }
 
 
