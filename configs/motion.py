@@ -19,7 +19,7 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     config.model.dynamic_weights = "random"
     config.model.window_length = 8
     config.data.name = "generated_motion"
-    # These would change the direction of motion, which is the class.
+    # Without augmentation, the features can be cached.
     config.data.max_rotation_degrees = 0.0
     config.data.flip_probability = 0.0
     config.train.feature_cache_gigabytes = 1.0

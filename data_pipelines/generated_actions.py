@@ -1,6 +1,6 @@
-"""Seeded clips in A2D's layout. Each shows two textured discs of different classes.
+"""Seeded clips in A2D's layout. Each shows two striped, rolling balls of different classes.
 
-A class is either a direction of motion or a colour, and the other property is no cue.
+A class is either a speed of rolling or a colour, and the other property is no cue.
 """
 
 import colorsys
@@ -18,8 +18,8 @@ VIDEO_COUNT = 192
 FRAME_SIZE = (96, 128)
 FRAME_COUNT = 12
 ANNOTATED_INDICES = (0, 2, 4)
-SPEED = 1.5  # In pixels per frame.
-TEXTURE_SPEED = 2.0  # The surface moves faster than the disc, as on a rolling ball.
+STRIPE_PERIOD = 14  # In pixels.
+MAX_STRIPE_SPEED = 6  # In pixels per frame.
 
 
 def render_clip(seed: int, class_index: int, cue: str) -> tuple[np.ndarray, np.ndarray]:
@@ -31,21 +31,16 @@ def render_clip(seed: int, class_index: int, cue: str) -> tuple[np.ndarray, np.n
     frames = np.full((FRAME_COUNT, *FRAME_SIZE, 3), background[..., None])
     labels = np.zeros((FRAME_COUNT, *FRAME_SIZE), np.uint8)
     for side, index in enumerate(rng.permutation([class_index, other_index])):
-        angle = np.pi * (index / class_count if cue == "motion" else rng.uniform())
-        direction = np.array([np.sin(angle), np.cos(angle)])
-        color = colorsys.hsv_to_rgb(index / class_count if cue == "looks" else 0.1, 0.9, 1)
-        texture = ndimage.gaussian_filter(rng.normal(size=FRAME_SIZE), 2.5, mode="wrap")
-        texture = np.clip(170 + 50 * texture / texture.std(), 40, 255)
-        # The first position is independent of the direction, so one frame gives no hint of it.
-        start = rng.uniform((26, 28), (56, 36)) + np.array([0, 64 * side])
-        radius = rng.uniform(18, 24)
+        share = (index + 0.5) / class_count
+        speed = MAX_STRIPE_SPEED * (share if cue == "motion" else rng.uniform())
+        color = colorsys.hsv_to_rgb(share if cue == "looks" else 0.1, 0.9, 1)
+        start = rng.uniform((26, 28), (70, 36)) + np.array([0, 64 * side])
+        radius, velocity, phase = rng.uniform(18, 24), rng.uniform(-0.5, 0.5, 2), rng.uniform()
         for time in range(FRAME_COUNT):
-            center_y, center_x = start + SPEED * time * direction
+            center_y, center_x = start + time * velocity
             is_inside = np.hypot(y - center_y, x - center_x) < radius
-            moved = ndimage.shift(
-                texture, TEXTURE_SPEED * time * direction, order=1, mode="grid-wrap"
-            )
-            frames[time, is_inside] = moved[is_inside, None] * color
+            stripes = np.sin(2 * np.pi * (phase + (x - speed * time) / STRIPE_PERIOD))
+            frames[time, is_inside] = (140 + 110 * stripes[is_inside, None]) * color
             labels[time, is_inside] = LABELS[index]
     return frames.astype(np.uint8), labels
 

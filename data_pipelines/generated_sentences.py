@@ -58,11 +58,17 @@ def render_video(
     )
 
 
-def write_dataset(directory: Path, video_counts: dict[str, int] = VIDEO_COUNTS) -> None:
+def write_dataset(
+    directory: Path, video_counts: dict[str, int] = VIDEO_COUNTS, zoom: int = 1
+) -> None:
     for split_index, (split, video_count) in enumerate(video_counts.items()):
         videos, run_lengths = {}, {}
         for index in range(video_count):
             frames, masks, sentences = render_video([split_index, index])
+            frames, masks = (
+                frames.repeat(zoom, 1).repeat(zoom, 2),
+                masks.repeat(zoom, 2).repeat(zoom, 3),
+            )
             name, stems = f"video_{index:04d}", [f"{time:05d}" for time in range(FRAME_COUNT)]
             (frame_directory := directory / split / "JPEGImages" / name).mkdir(parents=True)
             for stem, frame in zip(stems, frames, strict=True):

@@ -11,14 +11,19 @@ from typing import Any
 import jax
 
 from mmc_jax.allocator import retain_freed_memory
-from mmc_jax.benchmark import workloads
-from mmc_jax.benchmark.measurement import Measurement, create_matrix_product, measure
+from mmc_jax.benchmark import referring_workloads, workloads
+from mmc_jax.benchmark.measurement import Measurement, Workload, create_matrix_product, measure
 
-MODEL_WORKLOADS = {
+FEWSHOT_WORKLOADS: dict[str, Callable[[Any], Workload]] = {
     "inference": workloads.create_inference,
     "tracking": workloads.create_tracking,
     "training": workloads.create_training,
     "evaluation": workloads.create_evaluation,
+}
+REFERRING_WORKLOADS: dict[str, Callable[[Any], Workload]] = {
+    "inference": referring_workloads.create_inference,
+    "training": workloads.create_training,
+    "evaluation": referring_workloads.create_evaluation,
 }
 
 
@@ -42,10 +47,16 @@ def describe_devices(dtype: str, min_seconds: float) -> dict[str, Any]:
 
 
 def measure_work(
-    work: str, settings: workloads.Settings, min_seconds: float, trace_directory: Path | None
+    work: str,
+    settings: workloads.TrainingSettings,
+    min_seconds: float,
+    trace_directory: Path | None,
 ) -> Measurement:
-    if work in MODEL_WORKLOADS:
-        return measure(MODEL_WORKLOADS[work](settings), min_seconds, trace_directory)
+    if work != "pipeline":
+        table = (
+            FEWSHOT_WORKLOADS if isinstance(settings, workloads.Settings) else REFERRING_WORKLOADS
+        )
+        return measure(table[work](settings), min_seconds, trace_directory)
 
     from mmc_jax.benchmark.input_pipeline import create_input_pipeline
 

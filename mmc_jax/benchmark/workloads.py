@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -32,6 +33,9 @@ from mmc_jax.weights.foundation_models import SAM2
 from mmc_jax.weights.model_directory import create_abstract_model
 from mmc_jax.weights.torch_layout import get_tensor_shapes, load_tensors
 
+if TYPE_CHECKING:
+    from mmc_jax.benchmark.referring_workloads import ReferringSettings
+
 FRAME_SIZE = (360, 640)
 FRAME_COUNT = 5
 
@@ -50,11 +54,38 @@ class Settings:
     quality: str = "default"
     mask_share: float = 0.07
 
+    def create_task(self) -> FewShotTask:
+        return FewShotTask(self.preprocessing)
+
+    def create_abstract_model(self) -> AnyFewShotModel:
+        return create_abstract_model(self.architecture)
+
+    def create_model(self) -> AnyFewShotModel:
+        model = self.create_abstract_model()
+        return load_tensors(model, create_random_tensors(get_tensor_shapes(model), 0), "seed 0")
+
+    def create_batch(self) -> dict[str, np.ndarray]:
+        """Its arrays are broadcast, so they take no memory."""
+        size = self.preprocessing.image_size
+        image = create_images(self.architecture.input_length, size).reshape(
+            *_get_time_axes(self), *size, 3
+        )
+        example = {"images": image, "masks": _create_mask(self, size).astype(np.uint8)}
+        counts = {"query": self.architecture.clip_length, "support": self.training_shots}
+        return {
+            f"{role}_{name}": np.broadcast_to(x, (self.batch_size, count, *x.shape))
+            for role, count in counts.items()
+            for name, x in example.items()
+        }
+
+
+type TrainingSettings = Settings | ReferringSettings
+
 
 def create_inference(settings: Settings) -> Workload:
     """From frames to masks, without SAM 2.1. The supports are encoded in the first run."""
     predictor = _create_predictor(settings)
-    frames, mask = _create_images(FRAME_COUNT, FRAME_SIZE), _create_mask(settings, FRAME_SIZE)
+    frames, mask = create_images(FRAME_COUNT, FRAME_SIZE), _create_mask(settings, FRAME_SIZE)
     length = settings.architecture.input_length
     supports = read_supports(((x, mask) for x in _create_inputs(settings, settings.shots)), length)
     detector = Detector(lambda: predictor, settings.preprocessing, list(supports), False, length)
@@ -67,7 +98,7 @@ def create_tracking(settings: Settings) -> Workload:
     shapes = get_tensor_shapes(SAM2.create_abstract_model(settings.sam_size), SAM2.renames)
     model = SAM2.load(settings.sam_size, create_random_tensors(shapes, seed=0))
     runner, quality = SamRunner(model, settings.step_options.dtype), QUALITIES[settings.quality]
-    images = list(map(Image.fromarray, _create_images(1 + FRAME_COUNT, FRAME_SIZE)))
+    images = list(map(Image.fromarray, create_images(1 + FRAME_COUNT, FRAME_SIZE)))
 
     def create_frame(index: int) -> SamFrame:
         input_size = quality.crop_length, quality.crop_length
@@ -89,14 +120,17 @@ def create_tracking(settings: Settings) -> Workload:
     return Workload(run, "frame", len(images), count_flops(advance, features, memory))
 
 
-def create_training(settings: Settings) -> Workload:
+def create_training(settings: TrainingSettings) -> Workload:
     """One optimiser step on all local devices, with the transfer of its batch."""
     check_batch_size(
         settings.batch_size, jax.device_count(), settings.step_options.accumulation_steps
     )
-    task, optimizer = FewShotTask(settings.preprocessing), optax.adamw(1e-3)
-    mesh, batch = create_mesh(settings.shard_count), _create_batch(settings)
-    structure, params, frozen = split_model(_create_model(settings), task)
+    task, optimizer = settings.create_task(), optax.adamw(1e-3)
+    mesh, batch = (
+        create_mesh(settings.shard_count),
+        jax.tree.map(np.ascontiguousarray, settings.create_batch()),
+    )
+    structure, params, frozen = split_model(settings.create_model(), task)
     state, frozen = create_train_state(params, optimizer, mesh), shard_variables(frozen, mesh)
     train_step = create_train_step(task, structure, optimizer, mesh, settings.step_options)
 
@@ -134,37 +168,8 @@ def create_evaluation(settings: Settings) -> Workload:
     return Workload(run, "frame", FRAME_COUNT, flops)
 
 
-def get_batch_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
-    counts = {"query": settings.architecture.clip_length, "support": settings.training_shots}
-    return {
-        f"{role}_{name}": (
-            settings.batch_size,
-            count,
-            *(_get_time_axes(settings) if channels else ()),
-            *settings.preprocessing.image_size,
-            *channels,
-        )
-        for role, count in counts.items()
-        for name, channels in (("images", [3]), ("masks", []))
-    }
-
-
-def _create_batch(settings: Settings) -> dict[str, np.ndarray]:
-    size = settings.preprocessing.image_size
-    image, mask = _create_images(1, size)[0], _create_mask(settings, size)
-    return {
-        name: np.full(shape, image if name.endswith("images") else mask, np.uint8)
-        for name, shape in get_batch_shapes(settings).items()
-    }
-
-
-def _create_model(settings: Settings) -> AnyFewShotModel:
-    model = create_abstract_model(settings.architecture)
-    return load_tensors(model, create_random_tensors(get_tensor_shapes(model), 0), "seed 0")
-
-
 def _create_predictor(settings: Settings) -> FewShotPredictor:
-    model = _create_model(settings)
+    model = settings.create_model()
     return FewShotPredictor(model, settings.preprocessing, settings.step_options.dtype)
 
 
@@ -186,11 +191,11 @@ def _get_time_axes(settings: Settings) -> tuple[int, ...]:
 
 
 def _create_inputs(settings: Settings, count: int) -> np.ndarray:
-    images = _create_images(count * settings.architecture.input_length, FRAME_SIZE)
+    images = create_images(count * settings.architecture.input_length, FRAME_SIZE)
     return images.reshape(count, *_get_time_axes(settings), *images.shape[1:])
 
 
-def _create_images(count: int, size: Size) -> np.ndarray:
+def create_images(count: int, size: Size) -> np.ndarray:
     """The images are smooth, so that predicted masks have boundaries of a realistic length."""
     coarse = np.random.default_rng(count).integers(256, size=(count, 6, 8, 3), dtype=np.uint8)
     return np.array([Image.fromarray(image).resize(size[::-1]) for image in coarse])

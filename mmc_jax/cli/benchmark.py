@@ -6,17 +6,21 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from mmc_jax.benchmark.measurement import Measurement
+from mmc_jax.benchmark.referring_workloads import ReferringSettings
 from mmc_jax.benchmark.suite import describe_devices, measure_work, run_isolated
-from mmc_jax.benchmark.workloads import Settings
-from mmc_jax.cli import experiment
+from mmc_jax.benchmark.workloads import Settings, TrainingSettings
+from mmc_jax.cli import experiment, referring_experiment
 from mmc_jax.cli.config_files import load_config
 from mmc_jax.errors import InputError
 from mmc_jax.files import write_json
+from mmc_jax.weights.model_config import REFERRING_TASK
 
 DEFAULT_CONFIGS = (
     *(f"youtube_vis:{variant}" for variant in ("baseline", "query", "stacked", "multigrid")),
     "coco",
     *(f"a2d:{variant}" for variant in ("static_dynamic", "multigrid")),
+    "mevis:mutr",
+    "mevis:soc",
 )
 ROW_FORMAT = "{:24}{:12}{:>10}{:>20}{:>10}{:>10}{:>9}"
 
@@ -38,7 +42,7 @@ def run(arguments: Namespace) -> None:
     rows: list[dict[str, Any]] = []
     for index, (name, config) in enumerate(configs.items()):
         for work in arguments.work:
-            if work == "tracking" and not (config.stages.track or arguments.work == [work]):
+            if not _is_timed(work, config, arguments):
                 continue
             trace = arguments.trace and arguments.trace / f"{index}_{config.model.variant}_{work}"
             result = run_isolated(measure_work, work, settings[name], arguments.seconds, trace)
@@ -50,8 +54,26 @@ def run(arguments: Namespace) -> None:
                 write_json(arguments.json, devices | inputs | {"rows": rows})
 
 
-def get_settings(config: ConfigDict, mask_share: float = Settings.mask_share) -> Settings:
+def _is_timed(work: str, config: ConfigDict, arguments: Namespace) -> bool:
+    if (
+        config.task == REFERRING_TASK
+    ):  # Its full training step needs more memory than most hosts have.
+        return work != "tracking" and (work != "training" or bool(arguments.config))
+    return work != "tracking" or config.stages.track or arguments.work == [work]
+
+
+def get_settings(config: ConfigDict, mask_share: float = Settings.mask_share) -> TrainingSettings:
     experiment.check_ranges(config)
+    if config.task == REFERRING_TASK:
+        return ReferringSettings(
+            referring_experiment.get_architecture(config),
+            referring_experiment.get_preprocessing(config),
+            referring_experiment.get_augmentation(config),
+            experiment.get_step_options(config),
+            config.train.batch_size,
+            config.data.clip_length,
+            config.mesh.shard_count,
+        )
     return Settings(
         experiment.get_architecture(config),
         experiment.get_preprocessing(config),

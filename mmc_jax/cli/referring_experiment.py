@@ -9,6 +9,7 @@ from mmc_jax.cli.experiment import check_no_differences
 from mmc_jax.inference.sub_videos import SubVideos
 from mmc_jax.models.referring.architecture import ReferringArchitecture
 from mmc_jax.tasks.referring_preprocessing import ReferringPreprocessing
+from mmc_jax.tasks.referring_samples import Augmentation
 from mmc_jax.weights.model_directory import find_model_directory
 from mmc_jax.weights.referring_model import StoredReferringModel, load_referring_model
 
@@ -22,6 +23,10 @@ def get_architecture(config: ConfigDict) -> ReferringArchitecture:
 def get_preprocessing(config: ConfigDict) -> ReferringPreprocessing:
     settings = config.eval
     return ReferringPreprocessing(settings.short_side, settings.max_side, settings.normalize_text)
+
+
+def get_augmentation(config: ConfigDict) -> Augmentation:
+    return Augmentation(*(config.data[field.name] for field in dataclasses.fields(Augmentation)))
 
 
 def get_sub_videos(config: ConfigDict) -> SubVideos:

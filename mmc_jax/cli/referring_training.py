@@ -15,7 +15,7 @@ from mmc_jax.errors import InputError
 from mmc_jax.tasks.expressions import select_split
 from mmc_jax.tasks.referring import ReferringTask
 from mmc_jax.tasks.referring_preprocessing import normalize_text
-from mmc_jax.tasks.referring_samples import Augmentation, ClipSampler, swap_sides
+from mmc_jax.tasks.referring_samples import ClipSampler, swap_sides
 from mmc_jax.tasks.tokenizer import Tokenizer, create_word_tokenizer
 from mmc_jax.training.optimizer import create_grouped_optimizer
 from mmc_jax.weights.model_config import TrainingRecord
@@ -33,13 +33,7 @@ def create_recipe(config: ConfigDict, workdir: Path) -> Recipe:
             "from a released checkpoint. Pass that, or `scratch`."
         )
     task = ReferringTask(referring_experiment.get_architecture(config).variant)
-    augmentation = Augmentation(
-        data.short_sides,
-        data.max_side,
-        data.flip_probability,
-        data.crop_probability,
-        data.color_probability,
-    )
+    augmentation = referring_experiment.get_augmentation(config)
     index = experiment.open_configured_dataset(config, workdir)
     split = select_split(index.metadata, settings.split, "train.split")
     sampler = ClipSampler(

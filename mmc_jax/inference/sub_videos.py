@@ -92,7 +92,7 @@ class SubVideos:
                 logits = predictor.predict_masks(
                     clip, text, found, range(found.class_logits.shape[1])
                 )
-                np.save(directory / f"{clip_index}_{index}.npy", logits)
+                np.save(directory / f"{clip_index}_{index}.npy", np.concatenate(logits))
             del clip, found  # Or they would stay in memory beside the next sub-video's.
         if not clip_sizes:
             return
@@ -118,7 +118,7 @@ def _predict_clip(
     def predict_sentence(text: Text) -> tuple[np.ndarray, float]:
         found = predictor.find_objects(clip, text)
         query, confidence = choose_query(found.class_logits)
-        return predictor.predict_masks(clip, text, found, [query]), confidence
+        return np.concatenate(predictor.predict_masks(clip, text, found, [query])), confidence
 
     logits, confidences = zip(*map(predict_sentence, texts), strict=True)
     pairs = zip(np.concatenate(logits, axis=1), frames, strict=True)

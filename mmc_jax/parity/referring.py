@@ -84,7 +84,9 @@ def run_network(case: Case, stored: StoredReferringModel | None) -> Arrays:
     clip, text = predictor.encode_clip(list(frames)), predictor.encode_text(token_ids.tolist())
     found = predictor.find_objects(clip, text)
     objects = jax.tree.map(lambda *x: np.concatenate(x), *found.objects)
-    masks = predictor.predict_masks(clip, text, found, range(model.architecture.query_count))
+    masks = np.concatenate(
+        predictor.predict_masks(clip, text, found, range(model.architecture.query_count))
+    )
     boxes = model.predict_boxes(objects, 0, jax.numpy.concatenate(found.head_inputs))
 
     outputs: Arrays = {}

@@ -85,11 +85,11 @@ class ReferringPredictor:
 
     def predict_masks(
         self, clip: EncodedClip, text: Text, found: FoundObjects, queries: Iterable[int]
-    ) -> Float[np.ndarray, "t query h w"]:
-        """Returns the logits of `queries` at stride 4."""
+    ) -> list[Float[Array, "t query h w"]]:
+        """Returns the logits of `queries` at stride 4, by chunk."""
         indices, mixed = np.array(list(queries), np.int32), self._mix(found.pixels, clip.extent)
         chunks = zip(clip.fine, found.pixels, mixed, found.objects, found.head_inputs, strict=True)
-        return np.concatenate([self._predict_masks(*x, indices, text, clip.extent) for x in chunks])
+        return [self._predict_masks(*x, indices, text, clip.extent) for x in chunks]
 
     def _mix(self, pixels: Sequence[Pixels], extent: Extent) -> list[list[Any]]:
         reduced = [x.reduced for x in pixels]

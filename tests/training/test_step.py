@@ -20,6 +20,8 @@ from tests.support import create_stored_model, run_python
 
 VARIANTS = ("baseline", "query", "stacked", "multigrid")
 CONFIGS = ["coco", *(f"{name}:{x}" for name in ("youtube_vis", "quickstart") for x in VARIANTS)]
+CONFIGS += (f"a2d:{x}" for x in ("static", "static_dynamic", "multigrid"))
+CONFIGS += "motion", "mevis:mutr", "mevis:soc", "sentences"
 
 
 def export_step(name, shard_count=1, **overrides):
