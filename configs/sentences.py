@@ -18,7 +18,7 @@ def get_config(variant: str = "mutr") -> ConfigDict:
     model.head_count = 2
     model.hidden_channels = 64
     model.encoder_layers = model.decoder_layers = model.temporal_layers = 1
-    model.query_count = 2
+    model.query_count = 1  # Two untrained queries share the answers, and ignore left and right.
     model.dropout_scale = 0.0
 
     data.name = "generated_sentences"
@@ -30,7 +30,8 @@ def get_config(variant: str = "mutr") -> ConfigDict:
     train.init_from = "scratch"
     train.batch_size = 8
     train.accumulation_steps = 1
-    train.epochs = 2
+    train.epochs = 3
     train.learning_rate = train.backbone_learning_rate = train.text_learning_rate = 2e-3
     train.schedule = "cosine"
+    config.eval.sub_video_length = data.clip_length
     return config

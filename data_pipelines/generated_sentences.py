@@ -8,11 +8,11 @@ from pycocotools import mask as coco_mask
 
 from mmc_jax.files import write_json
 
-VIDEO_COUNTS = {"train": 1500, "valid_u": 40}
+VIDEO_COUNTS = {"train": 750, "valid_u": 40}
 FRAME_SIZE = (128, 128)
-FRAME_COUNT = 3
+FRAME_COUNT = 6
 DISC_COUNT = 3
-STEP_LENGTH = 9  # In pixels per frame.
+STEP_LENGTH = 5  # In pixels per frame.
 
 
 def render_video(

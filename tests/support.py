@@ -92,3 +92,12 @@ def read_tree(directory):
     """Returns the bytes of every file under `directory`."""
     paths = [path for path in sorted(directory.rglob("*")) if path.is_file()]
     return {str(path.relative_to(directory)): path.read_bytes() for path in paths}
+
+
+def read_png(path):
+    with Image.open(path) as image:
+        return np.asarray(image)
+
+
+def read_json(path):
+    return json.loads(path.read_text())
