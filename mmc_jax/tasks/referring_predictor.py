@@ -48,12 +48,12 @@ class ReferringPredictor:
         self._spans_clip = model.backbone.mixes_frames
         bind, network = partial(compile_bound, module=model, dtype=dtype), ReferringNetwork
         self._encode_text = bind(network.encode_text)
-        self._encode_frames = bind(lambda m, x: self._split(m.encode_frames(normalize(x))))
-        self._mix_frames = bind(lambda m, x, extent: self._split(m.mix_frames(_join(x), extent)))
+        self._encode_frames = bind(lambda m, x: m.encode_frames(normalize(x)))
+        self._mix_frames = bind(network.mix_frames)
         self._add_mixtures = bind(network.add_mixtures)
-        self._create_first_query = bind(lambda m, x, *rest: m.create_first_query(_join(x), *rest))
+        self._create_first_query = bind(lambda m, *x: m.create_first_query(*x))
         self._find_objects = bind(network.find_objects)
-        self._classify = bind(self._classify_chunks)
+        self._classify = bind(network.classify)
         self._predict_masks = bind(_predict_masks)
 
     def encode_text(self, token_ids: Sequence[int]) -> Text:
@@ -67,21 +67,25 @@ class ReferringPredictor:
         extent = Extent(*jax.device_put([np.ones(length, bool) for length in size]))
         groups = batched(frames, len(frames) if self._spans_clip else self._chunk_length)
         levels, pixels = zip(
-            *(x for group in groups for x in self._encode_frames(np.stack(group))), strict=True
+            *(x for group in groups for x in self._split(self._encode_frames(np.stack(group)))),
+            strict=True,
         )
         mixed = self._mix(pixels, extent)
         fine = [self._add_mixtures(x.maps, y) for x, y in zip(pixels, mixed, strict=True)]
         return EncodedClip(list(levels), fine, extent)
 
     def find_objects(self, clip: EncodedClip, text: Text) -> FoundObjects:
-        first_query = self._create_first_query(clip.levels, text, clip.extent)
+        first_query = self._create_first_query(_join(clip.levels), text, clip.extent)
         outputs = [self._find_objects(x, text, first_query, clip.extent) for x in clip.levels]
         objects = [x for x, _ in outputs]
-        return FoundObjects(objects, [x for _, x in outputs], *self._classify(objects, text))
+        head_inputs, class_logits = self._classify(_join(objects), text)
+        return FoundObjects(
+            objects, [x for _, x in outputs], self._split(head_inputs), class_logits
+        )
 
     def classify_together(self, objects: list[Objects], text: Text) -> Float[Array, "t q class"]:
         """Returns the class logits for the objects of several sub-videos."""
-        return self._classify([jax.tree.map(lambda *x: np.concatenate(x), *objects)], text)[1]
+        return self._classify(_join(objects), text)[1]
 
     def predict_masks(
         self, clip: EncodedClip, text: Text, found: FoundObjects, queries: Iterable[int]
@@ -93,18 +97,25 @@ class ReferringPredictor:
 
     def _mix(self, pixels: Sequence[Pixels], extent: Extent) -> list[list[Any]]:
         reduced = [x.reduced for x in pixels]
-        return self._mix_frames(reduced, extent) if jax.tree.leaves(reduced) else reduced
-
-    def _classify_chunks(
-        self, model: ReferringNetwork, objects: list[Objects], text: Text
-    ) -> tuple[list[Array], Array]:
-        head_inputs, class_logits = model.classify(_join(objects), text)
-        ends = np.cumsum([len(x.states) for x in objects])
-        return jnp.split(head_inputs, ends[:-1]), class_logits
+        return (
+            self._split(self._mix_frames(_join(reduced), extent))
+            if jax.tree.leaves(reduced)
+            else reduced
+        )
 
     def _split[T](self, tree: T) -> list[T]:
-        starts = range(0, len(jax.tree.leaves(tree)[0]), self._chunk_length)
-        return [jax.tree.map(lambda x, i=i: x[i : i + self._chunk_length], tree) for i in starts]
+        """This and `_join` run outside the programs, whose size then does not follow the clip."""
+        count, length = len(jax.tree.leaves(tree)[0]), self._chunk_length
+        if count <= length:
+            return [tree]
+        return [
+            _slice(tree, start, min(length, count - start)) for start in range(0, count, length)
+        ]
+
+
+@partial(jax.jit, static_argnames="length")
+def _slice[T](tree: T, start: int, length: int) -> T:
+    return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, length), tree)
 
 
 def choose_query(class_logits: Float[Array, "t q class"]) -> tuple[int, float]:

@@ -30,10 +30,11 @@ def create_text_model(variant):
         name: x + rng.normal(0, 0.02, x.shape).astype(np.float32)
         for name, x in create_initial_tensors(architecture, "random", "random", seed=0).items()
     }
+    tensors["controller.layers.2.bias"][-1] += 1.5  # About half of the pixels are foreground.
     preprocessing = referring_experiment.get_preprocessing(config)
     model_config = ReferringConfig(architecture, preprocessing, TrainingRecord(None, "untrained"))
     return StoredReferringModel(model_config, tensors, tokenizer, "the test model")
 
 
 def create_frames(count):
-    return np.concatenate([render_video([seed])[0] for seed in range(-(-count // 3))])[:count]
+    return np.concatenate([render_video([seed])[0] for seed in range(-(-count // 6))])[:count]

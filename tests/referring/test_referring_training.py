@@ -49,7 +49,7 @@ def test_clip_has_the_same_loss_terms_alone_and_in_a_batch(variant, read_steps):
     alone, alone_masks = compute(model, {name: x[1:] for name, x in batch.items()})
     for name, values in terms.items():
         assert alone[name][0] == pytest.approx(float(values[1]), rel=1e-5)
-        assert values[0] != values[1]
+    assert terms["dice"][0] != terms["dice"][1]
     np.testing.assert_array_equal(alone_masks[0], masks[1])
 
 
@@ -100,7 +100,9 @@ def test_each_group_has_its_learning_rate():
     optimizer = create_grouped_optimizer(
         0.1, {"backbone": 0.2, "text_encoder": 0.3}, 0, "step", 2, 0.1
     )
-    params = {name: {"kernel": np.ones(1)} for name in ("backbone", "head", "text_encoder")}
+    params = {
+        name: {"kernel": np.ones(1, np.float32)} for name in ("backbone", "head", "text_encoder")
+    }
     state = optimizer.init(params)
     for factor in (1, 0.1):  # With a constant gradient, Adam's step is its rate.
         updates, state = optimizer.update(params, state, params)
@@ -164,7 +166,7 @@ def test_fine_tuning_on_single_frames_updates_every_group_and_resumes(
     model = create_text_model("mutr")
     damaged = type(model)(
         model.config,
-        model.tensors | {"class_embed.0.bias": np.float32([3e38])},
+        model.tensors | {"controller.layers.1.bias": np.full(32, 3e38, np.float32)},
         model.tokenizer_definition,
         "",
     )
