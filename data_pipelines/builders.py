@@ -88,6 +88,10 @@ class A2d(FrameBuilder):
     name = "a2d"
 
 
+class Davis(FrameBuilder):
+    """Videos in DAVIS layout, with a class per palette index."""
+
+
 class Mevis(FrameBuilder):
     """Videos in MeViS layout, with a mask per object. The metadata has their sentences."""
 

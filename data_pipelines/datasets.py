@@ -8,6 +8,7 @@ from pathlib import Path
 from mmc_jax.data_pipelines import (
     a2d,
     coco,
+    davis,
     generated_actions,
     generated_sentences,
     generated_videos,
@@ -31,6 +32,7 @@ from mmc_jax.storage import is_file
 LAYOUTS = {
     "youtube_vis": youtube_vis,
     "coco": coco,
+    "davis": davis,
     "a2d": a2d,
     "mevis": mevis,
     "ref_youtube_vos": ref_youtube_vos,

@@ -1,19 +1,25 @@
-"""Few-shot video segmentation in JAX and Flax."""
+"""Video segmentation from example masks or a sentence, in JAX and Flax."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from mmc_jax.errors import InputError
+from mmc_jax.errors import IncompleteResult, InputError
 
 if TYPE_CHECKING:
     from mmc_jax.inference.segmenter import Segmenter
+    from mmc_jax.media.prompts import Prompt
+    from mmc_jax.media.video import Video
 
-__all__ = ["InputError", "Segmenter"]
+__all__ = ["IncompleteResult", "InputError", "Prompt", "Segmenter", "Video"]
+# These import JAX, NumPy or PyAV, which `mmc --help` must not wait for.
+_LAZY_MODULES = {
+    "Segmenter": "inference.segmenter",
+    "Prompt": "media.prompts",
+    "Video": "media.video",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Segmenter imports JAX, which `mmc --help` must not wait for.
-    if name == "Segmenter":
-        from mmc_jax.inference.segmenter import Segmenter
-
-        return Segmenter
+    if name in _LAZY_MODULES:
+        return getattr(importlib.import_module(f"mmc_jax.{_LAZY_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,10 @@ class InputError(ValueError):
     """Invalid input. The message names the file or setting, the cause and the remedy."""
 
 
+class IncompleteResult(InputError):
+    """The frames before this error have valid results, and the later ones have none."""
+
+
 class Preempted(Exception):
     """Training has saved a checkpoint and stopped, because a process received SIGTERM."""
 

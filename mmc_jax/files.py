@@ -76,8 +76,8 @@ def remove_staging_directories(directory: Path) -> None:
 def stage_outputs(directory: Path, names: Sequence[str], *, overwrite: bool) -> Iterator[Path]:
     """Yields a staging directory whose entries `names` move to `directory` on success.
 
-    Entries move in the given order, so the last one marks a complete result. Other entries of
-    `directory` are never modified.
+    Entries move in the given order, so the last one marks a complete result. An earlier entry is
+    removed even if nothing replaces it. Other entries of `directory` are never modified.
     """
     if not overwrite:
         check_outputs_absent(directory, names)
@@ -89,7 +89,7 @@ def stage_outputs(directory: Path, names: Sequence[str], *, overwrite: bool) -> 
         yield staging_directory
         for name in names:
             source, target = staging_directory / name, directory / name
-            if source.is_dir() and target.is_dir():
+            if target.exists() and (not source.exists() or (source.is_dir() and target.is_dir())):
                 target.rename(staging_directory / f"{name}.replaced")
             if source.exists():
                 source.replace(target)

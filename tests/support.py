@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import numpy as np
 from PIL import Image
 
@@ -101,3 +102,15 @@ def read_png(path):
 
 def read_json(path):
     return json.loads(path.read_text())
+
+
+def write_video(path, frames, codec="libx264", configure=lambda stream: None):
+    """Writes arrays or PyAV frames at 10 per second."""
+    options = {"movflags": "+faststart"} if path.suffix == ".mp4" else {}
+    frames = [av.VideoFrame.from_ndarray(x) if isinstance(x, np.ndarray) else x for x in frames]
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, 10)
+        stream.codec_context.height, stream.codec_context.width = frames[0].height, frames[0].width
+        configure(stream)
+        for frame in [*frames, None]:
+            container.mux(stream.encode(frame))

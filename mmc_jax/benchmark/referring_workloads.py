@@ -7,7 +7,7 @@ import numpy as np
 from mmc_jax.benchmark.flops import count_flops
 from mmc_jax.benchmark.measurement import Workload
 from mmc_jax.benchmark.workloads import FRAME_COUNT, FRAME_SIZE, create_images
-from mmc_jax.inference.sentence_segmenter import create_masks
+from mmc_jax.inference.sentence_segmenter import create_results
 from mmc_jax.inference.sub_videos import SubVideos
 from mmc_jax.models.referring.architecture import ReferringArchitecture
 from mmc_jax.models.referring.network import ReferringNetwork
@@ -76,7 +76,7 @@ def create_inference(settings: ReferringSettings, sentence_count: int = 1) -> Wo
     def run() -> object:
         texts = [predictor.encode_text(TOKEN_IDS) for _ in range(sentence_count)]
         inputs = ((resize_frame(frame, size), FRAME_SIZE) for frame in frames)
-        return list(map(create_masks, SubVideos().predict(predictor, inputs, texts)))
+        return list(map(create_results, SubVideos().predict(predictor, inputs, texts)))
 
     def trace() -> object:
         clip, outputs = predictor.encode_clip([np.zeros((*size, 3), np.uint8)] * FRAME_COUNT), []

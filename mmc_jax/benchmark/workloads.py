@@ -90,7 +90,7 @@ def create_inference(settings: Settings) -> Workload:
     supports = read_supports(((x, mask) for x in _create_inputs(settings, settings.shots)), length)
     detector = Detector(lambda: predictor, settings.preprocessing, list(supports), False, length)
     flops = _count_frame_flops(predictor, settings, settings.shots)
-    return Workload(lambda: list(detector.predict_ids(frames, "peak")), "frame", FRAME_COUNT, flops)
+    return Workload(lambda: list(detector.segment(frames, "peak")), "frame", FRAME_COUNT, flops)
 
 
 def create_tracking(settings: Settings) -> Workload:

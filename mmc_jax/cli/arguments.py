@@ -2,11 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from mmc_jax.errors import InputError
-from mmc_jax.storage import is_remote, to_path
+from mmc_jax.cli.argument_types import parse_path, parse_storage_path, parse_time
+from mmc_jax.cli.segment_arguments import add_segment_arguments, check_segment_arguments
 
 CLUSTER_FLAGS = ("coordinator", "process_count", "process_index")
 OVERRIDE_PREFIX = "--config."
@@ -31,21 +30,10 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     if overrides and not (getattr(arguments, "config", None) or arguments.module == "benchmark"):
         parser.error(f"{OVERRIDE_PREFIX}{next(iter(overrides))} needs a command with --config.")
     _check_cluster_flags(parser, arguments)
+    if arguments.module == "segment":
+        check_segment_arguments(parser, arguments)
     arguments.overrides = overrides
     return arguments
-
-
-def _parse_path(text: str) -> Path:
-    if not text or "://" in text:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a local path")
-    return Path(text).expanduser()
-
-
-def _parse_storage_path(text: str) -> Path:
-    try:
-        return to_path(text) if is_remote(text) else _parse_path(text)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def _check_cluster_flags(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
@@ -63,7 +51,7 @@ def _check_cluster_flags(parser: argparse.ArgumentParser, arguments: argparse.Na
 def _create_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mmc",
-        description="Few-shot video segmentation with the MMC Transformer and HSNet.",
+        description="Video segmentation from example masks, points or a sentence.",
         epilog="`mmc COMMAND --help` shows an example.",
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -89,7 +77,7 @@ def _create_parser() -> argparse.ArgumentParser:
         **options: Any,
     ) -> None:
         command.add_argument(
-            name, type=_parse_storage_path if bucket else _parse_path, help=help_text, **options
+            name, type=parse_storage_path if bucket else parse_path, help=help_text, **options
         )
 
     def add_config(command: argparse.ArgumentParser, required: bool = True) -> None:
@@ -111,6 +99,11 @@ def _create_parser() -> argparse.ArgumentParser:
         group.add_argument("--process_count", type=int, metavar="N", help="with --coordinator")
         group.add_argument("--process_index", type=int, metavar="I", help="with --coordinator")
 
+    def add_video(command: argparse.ArgumentParser) -> None:
+        add_path(
+            command, "video", "a video file, a directory of frames or an image", metavar="VIDEO"
+        )
+
     def add_overwrite(command: argparse.ArgumentParser) -> None:
         command.add_argument("--overwrite", action="store_true", help="replace earlier output")
 
@@ -120,61 +113,26 @@ def _create_parser() -> argparse.ArgumentParser:
         "segment what the support masks show, or what a sentence describes",
         "clip.mp4 --support examples --output result",
     )
-    add_path(command, "video", "a video file, a directory of frames or an image", metavar="VIDEO")
-    prompts = command.add_mutually_exclusive_group(required=True)
-    prompts.add_argument(
-        "--support", type=_parse_path, metavar="DIR", help="holds masks/, and images/ or clips/"
+    add_video(command)
+    add_segment_arguments(command)
+    add_overwrite(command)
+
+    command = add_command(
+        "frames",
+        "frames",
+        "export frames to annotate",
+        "clip.mp4 --at 0 12.5 1:30 --output examples",
     )
-    prompts.add_argument(
-        "--text", action="append", metavar="SENTENCE", help="for a MUTR or SOC --model; may repeat"
-    )
-    add_path(command, "--output", "receives masks/ and overlay.mp4", required=True, metavar="OUT")
+    add_video(command)
     command.add_argument(
-        "--model", default="pretrained", help="a model directory (default: pretrained)"
+        "--at", type=parse_time, nargs="+", required=True, metavar="TIME", help="seconds or MM:SS"
     )
-    command.add_argument(
-        "--quality",
-        choices=("fast", "default", "accurate"),
-        default="default",
-        help="of refinement and tracking",
-    )
-    command.add_argument(
-        "--support_source",
-        choices=("auto", "own", "other"),
-        default="auto",
-        help="own: follow the masked objects of this video's frames; other: find their class",
-    )
-    for name, verb in (("--refine", "sharpen"), ("--track", "track")):
-        command.add_argument(
-            name,
-            action=argparse.BooleanOptionalAction,
-            help=f"{verb} the masks with SAM 2.1 (default: the model's setting)",
-        )
-    command.add_argument(
-        "--voting", choices=("peak", "mean"), help="how supports are combined without SAM 2.1"
-    )
-    command.add_argument(
-        "--window_stride",
-        type=int,
-        default=1,
-        metavar="N",
-        help="frames that share an actor/action model's motion features (default: 1)",
-    )
-    command.add_argument(
-        "--sampling",
-        choices=("continuous", "non_continuous", "none"),
-        default="continuous",
-        help="how a text model splits the video",
-    )
-    command.add_argument(
-        "--sub_video_length",
-        type=int,
-        default=30,
-        metavar="N",
-        help="frames that a text model sees together (default: 30)",
-    )
-    command.add_argument(
-        "--dtype", choices=("float32", "bfloat16"), default="float32", help="of matrix products"
+    add_path(
+        command,
+        "--output",
+        "receives the PNG files (default: frames)",
+        default="frames",
+        metavar="DIR",
     )
     add_overwrite(command)
 
@@ -186,7 +144,7 @@ def _create_parser() -> argparse.ArgumentParser:
     )
     command.add_argument(
         "dataset",
-        choices=("youtube_vis", "coco", "a2d", "mevis", "ref_youtube_vos", "ref_davis"),
+        choices=("youtube_vis", "coco", "davis", "a2d", "mevis", "ref_youtube_vos", "ref_davis"),
         help="the layout",
     )
     add_path(

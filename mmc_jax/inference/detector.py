@@ -9,6 +9,7 @@ import numpy as np
 
 from mmc_jax.errors import InputError
 from mmc_jax.inference.label_map import LabelMap
+from mmc_jax.inference.results import FrameResult
 from mmc_jax.inference.support_zoom import find_support_crop
 from mmc_jax.layers.resize import Size
 from mmc_jax.media.supports import SupportImage
@@ -58,10 +59,10 @@ class Detector:
             for window in iterate_windows(pairs, self._window_length)
         )
 
-    def predict_ids(
+    def segment(
         self, frames: Iterable[np.ndarray], voting: str, window_stride: int = 1
-    ) -> Iterator[np.ndarray]:
-        """Yields each frame's object ids, from the network alone."""
+    ) -> Iterator[FrameResult]:
+        """Yields each frame's result, from the network alone."""
         canvases = ((get(), frame.shape[:2]) for frame, get in self.pair_with_canvases(frames))
         for logits, size in self._predict_logits(canvases, self.object_ids, window_stride):
             yield self._assign_ids(logits, size, voting)
@@ -121,14 +122,12 @@ class Detector:
 
     def _assign_ids(
         self, logits_by_id: dict[int, list[Logits]], size: tuple[int, int], voting: str
-    ) -> np.ndarray:
+    ) -> FrameResult:
         """A pixel that several objects claim goes to the one with the largest mean margin."""
         labels = LabelMap(size, threshold=-np.inf)
         for object_id, logits in logits_by_id.items():
             matrices = self._predictor.get_output_matrices(logits[0].shape[-2:], size)
             is_claimed = np.asarray(vote(logits, *matrices, voting))
-            if len(logits_by_id) == 1:
-                return is_claimed * np.uint8(object_id)
             margin = compute_mean_margin(logits, *matrices)
             labels.add_object(object_id, np.where(is_claimed, margin, -np.inf))
-        return labels.ids
+        return labels.create_result()

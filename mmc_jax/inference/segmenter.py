@@ -1,21 +1,28 @@
 """The Python interface for segmenting videos."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+import hashlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from tqdm import tqdm
 
 from mmc_jax.allocator import retain_freed_memory
-from mmc_jax.errors import InputError, check_choice, check_minimum
+from mmc_jax.errors import IncompleteResult, InputError, check_choice, check_minimum
 from mmc_jax.inference.detector import Detector
+from mmc_jax.inference.results import Results, ResumePoint, SentenceMasks, resume_in_clips
+from mmc_jax.inference.segmentation import Segmentation
+from mmc_jax.inference.tracking.frame_matching import FrameMatcher
+from mmc_jax.inference.tracking.prompting import apply_prompts
 from mmc_jax.inference.tracking.quality import QUALITIES
 from mmc_jax.inference.tracking.sam import SamRunner
 from mmc_jax.inference.tracking.staged_run import SUPPORT_SOURCES, StagedRun, StageOptions
 from mmc_jax.layers.computation import DTYPES
-from mmc_jax.media.frame_source import FrameSource, VideoLike
-from mmc_jax.media.supports import PathLike, Supports, read_supports
+from mmc_jax.media.frame_source import FrameSource, PathLike, VideoLike
+from mmc_jax.media.supports import SupportImage, Supports, read_supports
 from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
 from mmc_jax.tasks.voting import VOTING_RULES
 from mmc_jax.weights.any_model import AnyStoredModel, load_any_model
@@ -23,7 +30,7 @@ from mmc_jax.weights.foundation_models import SAM2
 from mmc_jax.weights.model_directory import PRETRAINED_DIRECTORY, StoredModel
 
 if TYPE_CHECKING:
-    from mmc_jax.inference.sentence_segmenter import SentenceMasks
+    from mmc_jax.media.video import Video
 
 
 class Segmenter:
@@ -55,25 +62,44 @@ class Segmenter:
         supports: Supports | None = None,
         *,
         text: str | None = None,
+        **options: Any,
+    ) -> Iterator[np.ndarray]:
+        """Returns an iterator of one uint8 array of object ids per frame, at the frame's size.
+
+        `segment_objects` describes `video`, `supports` and `options`. For a text model, the
+        sentence `text` replaces `supports`, its objects get the id 1, and `segment_sentences`
+        describes the options.
+        """
+        if (supports is None) == (text is None):
+            raise InputError("Pass either `supports` or `text`.")
+        if supports is None:
+            return (x.ids for x in self.prepare_sentences(video, [text], **options))  # type: ignore[list-item]
+        return (result.ids for result in self.segment_objects(video, supports, **options))
+
+    def segment_objects(
+        self,
+        video: VideoLike,
+        supports: Supports,
+        *,
         quality: str = "default",
         support_source: str = "auto",
         refine: bool | None = None,
         track: bool | None = None,
         voting: str | None = None,
         window_stride: int = 1,
+        instances: bool = False,
         show_progress: bool = False,
-    ) -> Iterator[np.ndarray]:
-        """Returns an iterator of one uint8 array of object ids per frame, at the frame's size.
+    ) -> Segmentation:
+        """Returns an iterable of each frame's `ids` and `objects`. It also has the `labels`.
 
         Args:
-            video: The path of a video file, frame directory or image; a uint8 RGB array of shape
-                (time, height, width, 3) or (height, width, 3); a list of frames; or any other
-                iterable of frames, which is consumed once and at most 32 frames ahead.
-            supports: The path of a support directory, or (image, mask) pairs of paths or arrays,
-                with clips in place of images for an actor/action model.
-                They are validated before this method returns.
-            text: For a text model, a sentence in place of `supports`. Its objects get the id 1.
-                `segment_sentences` has its options.
+            video: The path of a video file, frame directory or image; a `Video`; a uint8 RGB array
+                of shape (time, height, width, 3) or (height, width, 3); a list of frames; or any
+                other iterable of frames, which is consumed once and at most 32 frames ahead.
+            supports: The path of a support directory or annotation file, or (image, mask) pairs of
+                paths or arrays. A frame's index or, for an actor/action model, a clip may replace
+                an image. A `Prompt`, or a dict of them by object id, may replace a mask. They are
+                validated before this method returns.
             quality: "fast", "default" or "accurate", for refinement and tracking.
             support_source: "own" if the supports are frames of `video`, whose objects are then
                 followed; "other" if they show a class; "auto" to decide from their pixels.
@@ -83,13 +109,9 @@ class Segmenter:
                 "mean" for the matching model and "peak" for the others.
             window_stride: For an actor/action model, the frames that share one window's motion
                 features, when neither stage runs.
+            instances: Whether each member of a class gets its own id.
             show_progress: Whether to show a progress bar.
         """
-        if (supports is None) == (text is None):
-            raise InputError("Pass either `supports` or `text`.")
-        if supports is None:
-            frames_and_masks = self.segment_sentences(video, [text], show_progress=show_progress)  # type: ignore[list-item]
-            return (masks[0] for masks, _ in frames_and_masks)
         config = self._get_fewshot_model().config
         check_choice("quality", quality, QUALITIES)
         check_choice("support_source", support_source, SUPPORT_SOURCES)
@@ -112,31 +134,37 @@ class Segmenter:
         voting = voting or ("mean" if is_matching else "peak")
         check_choice("voting", voting, VOTING_RULES)
         check_minimum("window_stride", window_stride, 1)
-        window_length = config.architecture.input_length
-        frames, support_images = FrameSource(video), list(read_supports(supports, window_length))
+        window_length, frames = config.architecture.input_length, FrameSource(video)
+        images = read_supports(supports, window_length, frames)
+        images = [apply_prompts(self._sam_runner, x) if x.prompts else x for x in images]
+        if frames.video and frames.video.fps and options.track and support_source != "other":
+            frames.video = _include_masked_frames(frames.video, images, support_source == "own")
         # The papers' models see their supports whole, as in their reference code.
         detector = Detector(
             lambda: self._predictor,
             config.preprocessing,
-            support_images,
+            images,
             zoom_supports=is_matching,
             window_length=window_length,
         )
         runner = self._sam_runner if is_staged else None
 
-        def generate_ids() -> Iterator[np.ndarray]:
-            with tqdm(
-                desc="Segmenting", total=frames.count, unit="frame", disable=not show_progress
-            ) as progress:
-                if runner is not None:
-                    run = StagedRun(runner, detector, support_images, options, progress)
-                    yield from run.segment(frames, frames.is_reiterable)
-                    return
-                for ids in detector.predict_ids(frames, voting, window_stride):
-                    progress.update()
-                    yield ids
+        def detect(remaining: Iterable[np.ndarray]) -> Results:
+            return zip(detector.segment(remaining, voting, window_stride))
 
-        return generate_ids()
+        def segment(start: ResumePoint) -> Results:
+            with _create_progress_bar(frames, start, show_progress) as progress:
+                if runner is not None:
+                    run = StagedRun(runner, detector, images, options, progress, start)
+                    yield from zip(run.segment(frames, frames.is_reiterable))
+                    return
+                clip_length = math.lcm(self._predictor.clip_length, window_stride)
+                for results in resume_in_clips(detect, frames, clip_length, start):
+                    progress.update()
+                    yield results
+
+        labels = {i: images[0].labels.get(i, "") for i in detector.object_ids}
+        return Segmentation(frames, labels, instances, partial(_hash_supports, images), segment)
 
     def segment_sentences(
         self,
@@ -145,33 +173,56 @@ class Segmenter:
         *,
         sampling: str = "continuous",
         sub_video_length: int = 30,
+        instances: bool = False,
         show_progress: bool = False,
-    ) -> Iterator["SentenceMasks"]:
+    ) -> Iterator[SentenceMasks]:
         """Returns an iterator of each frame's masks and confidences, one of each per sentence.
 
         Args:
-            video: As in `segment_video`.
+            video: As in `segment_objects`.
             sentences: They share all work that depends only on the video.
             sampling: How the video is split: "continuous", which streams; "non_continuous", whose
                 sub-videos interleave; or "none", which chooses one query for the whole video.
             sub_video_length: The frames that the model sees together. Memory follows it.
+            instances: Whether each of the objects that a sentence describes gets its own id.
             show_progress: Whether to show a progress bar.
         """
+        segmentation = self.prepare_sentences(
+            video, sentences, sampling, sub_video_length, instances, show_progress
+        )
+        return map(
+            SentenceMasks.from_results,
+            segmentation.finish_results(segmentation.segment(ResumePoint())),
+        )
+
+    def prepare_sentences(
+        self,
+        video: VideoLike,
+        sentences: Sequence[str],
+        sampling: str = "continuous",
+        sub_video_length: int = 30,
+        instances: bool = False,
+        show_progress: bool = False,
+    ) -> Segmentation:
+        """The resumable form of `segment_sentences`."""
         if isinstance(self._model, StoredModel):
             raise InputError(
                 f"The model {self._model.source} segments by example masks, not by sentence. Pass "
                 "a MUTR or SOC model directory, which `convert` makes from a checkpoint."
             )
-        from mmc_jax.inference.sentence_segmenter import create_masks
         from mmc_jax.inference.sub_videos import SubVideos
 
         frames, sub_videos = FrameSource(video), SubVideos(sampling, sub_video_length)
         sentences = [sentences] if isinstance(sentences, str) else list(sentences)
-        results = self._sentence_segmenter.predict_logits(frames, sentences, sub_videos)
-        return map(
-            create_masks,
-            tqdm(results, "Segmenting", frames.count, unit="frame", disable=not show_progress),
-        )
+        texts = self._sentence_segmenter.encode_sentences(sentences)
+
+        def segment(start: ResumePoint) -> Results:
+            with _create_progress_bar(frames, start, show_progress) as progress:
+                for results in self._sentence_segmenter.segment(frames, texts, sub_videos, start):
+                    progress.update()
+                    yield results
+
+        return Segmentation(frames, {1: sentences[0]}, instances, partial(repr, sentences), segment)
 
     def _get_fewshot_model(self) -> StoredModel:
         if not isinstance(self._model, StoredModel):
@@ -189,3 +240,33 @@ class Segmenter:
     @cached_property
     def _sam_runner(self) -> SamRunner:
         return SamRunner(SAM2.load(self._get_fewshot_model().config.stages.sam_size), self._dtype)
+
+
+def _create_progress_bar(frames: FrameSource, start: ResumePoint, is_shown: bool) -> tqdm:
+    return tqdm(
+        None,
+        "Segmenting",
+        frames.count,
+        unit="frame",
+        initial=start.frame_index,
+        disable=not is_shown,
+    )
+
+
+def _include_masked_frames(video: "Video", supports: list[SupportImage], force: bool) -> "Video":
+    """If `fps` omitted a masked frame, its objects would be taken for classes."""
+    matcher = FrameMatcher(supports, force)
+    with suppress(IncompleteResult):  # It is raised again after the last result.
+        for frame in type(video)(video.path, video.start, video.end):
+            matcher.add_frame(frame.source_index, frame.pixels)
+            if matcher.is_finished:
+                break
+    return video.include_frames(match.frame_index for match in matcher.matches.values())
+
+
+def _hash_supports(supports: list[SupportImage]) -> str:
+    digest = hashlib.sha256()
+    for support in supports:
+        digest.update((support.pixels if support.window is None else support.window).tobytes())
+        digest.update(support.ids.tobytes())
+    return digest.hexdigest()

@@ -1,13 +1,20 @@
 """Segmenting what sentences describe."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from mmc_jax.errors import InputError
+from mmc_jax.inference.results import (
+    FrameObject,
+    FrameResult,
+    Results,
+    ResumePoint,
+    resume_in_clips,
+)
 from mmc_jax.inference.sub_videos import FrameLogits, InputFrame, SubVideos
 from mmc_jax.layers.resize import Size, resize_on_host
+from mmc_jax.models.referring.blocks import Text
 from mmc_jax.tasks.referring_predictor import ReferringPredictor
 from mmc_jax.tasks.referring_preprocessing import (
     ReferringPreprocessing,
@@ -17,13 +24,6 @@ from mmc_jax.tasks.referring_preprocessing import (
 from mmc_jax.weights.referring_model import StoredReferringModel
 
 MAX_SENTENCE_COUNT = 256
-
-
-class SentenceMasks(NamedTuple):
-    """One frame's results, in the order of the sentences."""
-
-    masks: np.ndarray  # uint8 (sentence, height, width), with 1 for the described objects.
-    confidences: np.ndarray  # The probability of the chosen query. No threshold is applied to it.
 
 
 class SentenceSegmenter:
@@ -42,6 +42,26 @@ class SentenceSegmenter:
         self, frames: Iterable[np.ndarray], sentences: Sequence[str], sub_videos: SubVideos
     ) -> Iterator[FrameLogits]:
         """The sentences are validated before this method returns."""
+        texts = self.encode_sentences(sentences)
+        return sub_videos.predict(self._predictor, self._resize_frames(frames), texts)
+
+    def segment(
+        self,
+        frames: Iterable[np.ndarray],
+        texts: list[Text],
+        sub_videos: SubVideos,
+        start: ResumePoint,
+    ) -> Results:
+        """Only continuous sampling has resume points."""
+
+        def predict(inputs: Iterable[InputFrame]) -> Results:
+            return map(create_results, sub_videos.predict(self._predictor, inputs, texts))
+
+        if sub_videos.sampling != "continuous":
+            return predict(self._resize_frames(frames))
+        return resume_in_clips(predict, self._resize_frames(frames), sub_videos.length, start)
+
+    def encode_sentences(self, sentences: Sequence[str]) -> list[Text]:
         if not 1 <= len(sentences) <= MAX_SENTENCE_COUNT:
             raise InputError(
                 f"There are {len(sentences)} sentences. Give 1 to {MAX_SENTENCE_COUNT}."
@@ -49,8 +69,7 @@ class SentenceSegmenter:
         prepared = (
             self._preprocessing.prepare_text(x) if isinstance(x, str) else x for x in sentences
         )
-        texts = [self._predictor.encode_text(self._tokenizer.encode(x)) for x in prepared]
-        return sub_videos.predict(self._predictor, self._resize_frames(frames), texts)
+        return [self._predictor.encode_text(self._tokenizer.encode(x)) for x in prepared]
 
     def _resize_frames(self, frames: Iterable[np.ndarray]) -> Iterator[InputFrame]:
         input_size: Size | None = None  # The first frame's, because a clip has one size.
@@ -59,6 +78,11 @@ class SentenceSegmenter:
             yield resize_frame(pixels, input_size), pixels.shape[:2]
 
 
-def create_masks(frame: FrameLogits) -> SentenceMasks:
-    masks = [resize_on_host(logits, frame.size) > 0 for logits in frame.logits]
-    return SentenceMasks(np.array(masks).view(np.uint8), frame.confidences)
+def create_results(frame: FrameLogits) -> list[FrameResult]:
+    return [
+        FrameResult(
+            (resize_on_host(logits, frame.size) > 0).view(np.uint8),
+            {1: FrameObject(1, float(confidence))},
+        )
+        for logits, confidence in zip(frame.logits, frame.confidences, strict=True)
+    ]

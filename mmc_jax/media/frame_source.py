@@ -1,42 +1,69 @@
 """The forms in which the Python interface accepts a video."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
+from mmc_jax.errors import IncompleteResult
 from mmc_jax.media.images import check_image_array, read_image
-from mmc_jax.media.supports import ImageSource, PathLike
 from mmc_jax.prefetch import prefetch
 
-type VideoLike = PathLike | np.ndarray | Iterable[ImageSource]
+if TYPE_CHECKING:
+    from mmc_jax.media.video import Video
+
+type PathLike = str | os.PathLike[str]
+type ImageSource = PathLike | np.ndarray | Image.Image
+type VideoLike = PathLike | Video | np.ndarray | Iterable[ImageSource]
 
 
 class FrameSource:
-    """Iterates over validated uint8 RGB frames."""
+    """Iterates over validated uint8 RGB frames. A damaged file ends after its last whole frame."""
 
     def __init__(self, video: VideoLike) -> None:
-        self.count: int | None = None
-        self.is_reiterable = True  # A path, array or list. Any other iterable may be a camera.
+        self.video: Video | None = None
+        self._frames: Any = np.asarray(video)[None] if getattr(video, "ndim", None) == 3 else video
+        self._damage: IncompleteResult | None = None
         if isinstance(video, str | os.PathLike):
-            from mmc_jax.media.video import Video  # Arrays are segmented without PyAV.
+            from mmc_jax.media import video as module  # Arrays are segmented without PyAV.
 
-            opened = Video(Path(video).expanduser())
-            self.count = opened.frame_count
-            self._iterate: Callable[[], Iterator[np.ndarray]] = lambda: prefetch(
-                frame.pixels for frame in opened
-            )
-            return
-        frames = np.asarray(video)[None] if getattr(video, "ndim", None) == 3 else video
-        if isinstance(frames, Sequence | np.ndarray):
-            self.count = len(frames)
-        else:
-            self.is_reiterable = False
-        self._iterate = lambda: (_read_frame(*pair) for pair in enumerate(frames))
+            self.video = module.Video(video)
+        elif (loaded := sys.modules.get("mmc_jax.media.video")) and isinstance(video, loaded.Video):
+            self.video = video
+        # Any other iterable may be a camera.
+        self.is_reiterable = bool(self.video) or isinstance(self._frames, Sequence | np.ndarray)
+
+    @property
+    def count(self) -> int | None:
+        if self.video:
+            return self.video.frame_count
+        return len(self._frames) if self.is_reiterable else None
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return self._iterate()
+        if not self.video:
+            yield from (_read_frame(*pair) for pair in enumerate(self._frames))
+            return
+        try:
+            yield from prefetch(frame.pixels for frame in self.video)
+        except IncompleteResult as error:
+            self._damage = error
+
+    def check_complete(self) -> None:
+        """Raises the error that ended an iteration early."""
+        if self._damage:
+            raise self._damage
+
+    def read_frames(self, keys: Iterable[int | str]) -> dict[int | str, np.ndarray]:
+        """Returns frames by index or name. Unknown keys are left out."""
+        if self.video:
+            return {key: frame.pixels for key, frame in self.video.read_frames(keys).items()}
+        indices = {key: int(key) for key in keys if str(key).isdecimal()}
+        count = self.count or 0
+        return {key: _read_frame(i, self._frames[i]) for key, i in indices.items() if i < count}
 
 
 def _read_frame(index: int, frame: ImageSource) -> np.ndarray:

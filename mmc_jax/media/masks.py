@@ -60,7 +60,9 @@ class MaskReader:
 
     def read(self, path: Path) -> np.ndarray:
         """Returns uint8 object ids, with 0 for background and `VOID` for ignored pixels."""
-        image = open_image(path)
+        return self.convert_image(open_image(path), path)
+
+    def convert_image(self, image: Image.Image, path: Path) -> np.ndarray:
         if image.mode == "P":
             indices = np.asarray(image)
             is_grey_ramp = image.getpalette() == np.arange(256).repeat(3).tolist()

@@ -10,6 +10,7 @@ from av.video.reformatter import ColorRange, Colorspace
 
 from mmc_jax.media.drawing import draw_masks
 from mmc_jax.media.video import Frame
+from mmc_jax.media.video_file import VideoFile
 
 TIME_BASE = Fraction(1, 90_000)
 
@@ -17,7 +18,9 @@ TIME_BASE = Fraction(1, 90_000)
 class OverlayWriter:
     """Keeps the frames' timing. Every frame is scaled to the size of the first."""
 
-    def __init__(self, path: Path, frame_rate: Fraction) -> None:
+    def __init__(self, path: Path, frame_rate: Fraction, source: VideoFile | None = None) -> None:
+        """`source` gives the shape of the pixels."""
+        self._source = source
         self._container = av.open(str(path.absolute()), "w", options={"movflags": "+faststart"})
         self._stream = self._container.add_stream(
             "libx264", frame_rate, options={"crf": "20", "preset": "veryfast"}
@@ -42,6 +45,9 @@ class OverlayWriter:
         if self._start_time is None:
             self._start_time = frame.time
             context.height, context.width = pixels.shape[:2]
+            if self._source and (aspect := self._source.pixel_aspect_ratio) != 1:
+                is_rotated = ids.shape[1] != self._source.stored_width
+                context.sample_aspect_ratio = 1 / aspect if is_rotated else aspect
             context.pix_fmt, context.time_base = "yuv420p", TIME_BASE
             context.colorspace, context.color_range = Colorspace.ITU709, ColorRange.MPEG
 

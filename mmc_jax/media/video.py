@@ -1,90 +1,131 @@
 """Streaming frames from a video file, a frame directory or one image."""
 
-from collections.abc import Iterator
+import copy
+import math
+import os
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-import av
 import numpy as np
 
-from mmc_jax.errors import InputError
-from mmc_jax.media.images import IMAGE_SUFFIXES, check_frame_size, list_images, read_image
+from mmc_jax.errors import InputError, check_minimum
+from mmc_jax.media.images import IMAGE_SUFFIXES, list_images, read_image
+from mmc_jax.media.video_file import DEFAULT_FRAME_RATE, LazyFrame, VideoFile
 
-IMAGE_FRAME_RATE = Fraction(10)  # Image files have no timing of their own.
+# Matroska rounds timestamps to this, and people round times to no less.
+TIME_TOLERANCE = Fraction(1, 1000)
 
 
 class Frame(NamedTuple):
     name: str  # The file's stem, or the frame's index in a video file.
     pixels: np.ndarray  # uint8 RGB, as displayed.
-    time: Fraction  # In seconds.
+    time: Fraction  # In seconds after the first frame of the whole video.
+    source_index: int = 0  # In the whole video.
 
 
 class Video:
-    """An iterable of frames. Opening validates the path, and each iteration decodes lazily."""
+    """An iterable of frames. Opening validates the path, and each iteration decodes lazily.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.frame_count: int | None  # From a video's header, so it is an estimate.
-        self._images: dict[str, Path] = {}
-        if not path.exists():
-            raise InputError(f"The video {path} does not exist. Check the path.")
-        if path.is_dir():
-            self._images = list_images(path)
-            if not self._images:
-                raise InputError(
-                    f"The directory {path} has no image files ({', '.join(sorted(IMAGE_SUFFIXES))})"
-                    ". Pass the directory that directly holds the frames."
-                )
-        elif path.suffix.lower() in IMAGE_SUFFIXES - {".gif"}:
-            self._images = {path.stem: path}
+    It has the frames from `start` seconds until before `end`, at most `fps` of them per second.
+    """
 
-        if self._images:
-            self.frame_count, self.frame_rate = len(self._images), IMAGE_FRAME_RATE
-            return
-        with self._open_container() as container:
-            stream = container.streams.video[0]
-            self.frame_count = stream.frames or None
-            rate = stream.average_rate or stream.guessed_rate or IMAGE_FRAME_RATE
-            self.frame_rate = Fraction(rate.numerator, rate.denominator)
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        start: float = 0,
+        end: float | None = None,
+        fps: float | None = None,
+    ) -> None:
+        self.path = path = Path(path).expanduser()
+        if not 0 <= start < (end if end is not None else math.inf):
+            raise InputError(f"start is {start} and end is {end}. Use 0 <= start < end.")
+        check_minimum("fps", 1 if fps is None else fps, 0.001)
+        self.start, self.end, self.fps = start, end, fps
+        self._extra_indices: frozenset[int] = frozenset()
+        images = _list_frame_files(path)
+        self._names, self._paths = list(images), list(images.values())
+        self.file = None if images else VideoFile(path)
+        self.source_frame_rate = self.file.frame_rate if self.file else DEFAULT_FRAME_RATE
+
+    @property
+    def frame_rate(self) -> Fraction:
+        return min(
+            self.source_frame_rate,
+            Fraction(self.fps or self.source_frame_rate).limit_denominator(1001),
+        )
+
+    @property
+    def frame_count(self) -> int | None:
+        """An estimate, for progress bars."""
+        count = self.file.frame_count if self.file else len(self._paths)
+        end = min(count / self.source_frame_rate if count else math.inf, self.end or math.inf)
+        return None if end == math.inf else max(round((end - self.start) * self.frame_rate), 1)
+
+    def include_frames(self, indices: Iterable[int]) -> Self:
+        """Returns a copy in which `fps` omits none of the frames with these source indices."""
+        video = copy.copy(self)
+        video._extra_indices = frozenset(indices)
+        return video
 
     def __iter__(self) -> Iterator[Frame]:
-        if not self._images:
-            yield from self._decode_frames()
-        for index, (name, path) in enumerate(self._images.items()):
-            yield Frame(name, read_image(path), index / self.frame_rate)
-
-    def _open_container(self) -> av.container.InputContainer:
-        try:
-            # FFmpeg would read the part of a relative path before a colon as a protocol.
-            container = av.open(str(self.path.absolute()))
-        except av.FFmpegError as error:
+        start, last_slot = Fraction(self.start) - TIME_TOLERANCE, -1
+        for index, time, read_pixels in self._decode(max(start, Fraction(0))):
+            if self.end is not None and time + TIME_TOLERANCE >= self.end:
+                break
+            if self.start and time < start:
+                continue
+            slot = math.floor((time - start) * self.fps) if self.fps else index
+            if slot > last_slot or index in self._extra_indices:
+                last_slot = slot
+                yield self._create_frame(index, time, read_pixels())
+        if last_slot < 0:
             raise InputError(
-                f"Cannot open {self.path} as a video: {error.strerror}. Pass a complete video "
-                "file, an image or a directory of frames."
-            ) from error
-        if not container.streams.video:
-            container.close()
-            raise InputError(f"{self.path} has no video stream. Pass a video file.")
-        return container
+                f"{self.path} has no frame from {self.start} s to {self.end or 'its end'}. Choose "
+                "another start."
+            )
 
-    def _decode_frames(self) -> Iterator[Frame]:
-        index = 0
-        with self._open_container() as container:
-            try:
-                for frame in container.decode(video=0):
-                    check_frame_size(frame.height, frame.width, self.path)
-                    pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                    if frame.pts is None or not frame.time_base:
-                        time = index / self.frame_rate
-                    else:
-                        time = Fraction(frame.pts) * frame.time_base
-                    yield Frame(f"{index:05d}", np.ascontiguousarray(pixels), time)
-                    index += 1
-            except av.FFmpegError as error:
-                raise InputError(
-                    f"{self.path} is damaged after {index} frames: {error.strerror}. Copy or "
-                    "export it again."
-                ) from error
-        if index == 0:
-            raise InputError(f"{self.path} has no decodable frames. Copy or export it again.")
+    def read_frames(self, keys: Iterable[int | str]) -> dict[int | str, Frame]:
+        """Returns frames of the whole video by source index or name. Unknown keys are left out."""
+        keys, frames = set(keys), {}
+        indices = {name: index for index, name in enumerate(self._names)}
+        if self.file:
+            indices = {x: int(x) for x in keys if isinstance(x, str) and x.isdecimal()}
+        requested = {key: indices.get(key, -1) if isinstance(key, str) else key for key in keys}
+        remaining = {index for index in requested.values() if index >= 0}
+        for index, time, read_pixels in self._decode(Fraction(0)) if remaining else ():
+            if index in remaining:
+                frames[index] = self._create_frame(index, time, read_pixels())
+                if len(frames) == len(remaining):
+                    break
+        return {key: frames[index] for key, index in requested.items() if index in frames}
+
+    def read_frame_at(self, seconds: float) -> Frame:
+        """Returns the first frame of the whole video that is not before `seconds`."""
+        return next(iter(Video(self.path, seconds)))
+
+    def _decode(self, start: Fraction) -> Iterator[LazyFrame]:
+        if self.file:
+            return self.file.decode(start)
+        return (
+            (i, i / DEFAULT_FRAME_RATE, partial(read_image, x)) for i, x in enumerate(self._paths)
+        )
+
+    def _create_frame(self, index: int, time: Fraction, pixels: np.ndarray) -> Frame:
+        return Frame(f"{index:05d}" if self.file else self._names[index], pixels, time, index)
+
+
+def _list_frame_files(path: Path) -> dict[str, Path]:
+    """Returns none for a video file."""
+    if not path.exists():
+        raise InputError(f"The video {path} does not exist. Check the path.")
+    if not path.is_dir():
+        return {path.stem: path} if path.suffix.lower() in IMAGE_SUFFIXES - {".gif"} else {}
+    if not (images := list_images(path)):
+        raise InputError(
+            f"The directory {path} has no image files ({', '.join(sorted(IMAGE_SUFFIXES))}). Pass "
+            "the directory that directly holds the frames."
+        )
+    return images

@@ -69,20 +69,18 @@ class Catalog:
     def split_images(self, holdout_modulus: int, split: str) -> "Catalog":
         """Returns the catalog of one split. `test` has the images whose id the modulus divides.
 
-        A modulus of 0 uses `test_videos`. Without those, both splits have every image.
+        Videos whose names are no numbers are numbered from 1 in name order. A modulus of 0 uses
+        `test_videos`. Without those, both splits have every image.
         """
         check_minimum("data.holdout_modulus", holdout_modulus, 0)
         if not holdout_modulus:
             if self.test_videos is None:
                 return self
             return self._select_videos(np.isin(self.video_names, self.test_videos), split)
-        if not np.strings.isdecimal(self.video_names).all():
-            raise InputError(
-                f"data.holdout_modulus is {holdout_modulus}, but {self.release} has no numeric "
-                "image ids. Set it to 0."
-            )
-        is_held_out = np.array([int(name) % holdout_modulus == 0 for name in self.video_names])
-        return self._select_videos(is_held_out, split)
+        ids = np.argsort(np.argsort(self.video_names)) + 1
+        if np.strings.isdecimal(self.video_names).all():
+            ids = np.array([int(name) for name in self.video_names])
+        return self._select_videos(ids % holdout_modulus == 0, split)
 
     def _select_videos(self, is_held_out: np.ndarray, split: str) -> "Catalog":
         is_kept = is_held_out[self.frame_videos[self.annotations[:, 0]]] == (split == "test")
@@ -120,7 +118,7 @@ class Catalog:
         if not class_ids:
             raise InputError(
                 f"No {split} class of fold {fold} has two videos, one for the supports and one "
-                "for the query. Choose another data.fold."
+                "for the query. Change data.fold or data.holdout_modulus, or add videos."
             )
         return ClassSplit(class_ids, [i for i in ids if i not in class_ids])
 

@@ -2,10 +2,16 @@
 
 import json
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
 from PIL import Image
+
+from mmc_jax import Segmenter
+from mmc_jax.inference.journal import resume_results
+from mmc_jax.inference.tracking import staged_run
+from tests.support import read_png
 
 pytestmark = pytest.mark.xdist_group("pretrained")
 
@@ -58,3 +64,31 @@ def test_eval_scores_both_uses_and_an_absent_class(davis_subset, run_cli):
         np.testing.assert_array_equal(
             Image.open(davis_subset / "out/masks" / path.name), Image.open(path)
         )
+
+
+def test_prompts_follow_the_object_at_a_lower_frame_rate(davis_subset, run_cli):
+    truth = [read_png(x) > 0 for x in sorted((davis_subset / "Annotations/car-turn").iterdir())]
+    rows, columns = np.nonzero(truth[1])
+    box = f"--box={columns.min()},{rows.min()},{columns.max() + 1},{rows.max() + 1}"
+    options = box, "--exclude=5,5", "--at=0.1", "--fps=5", "--quality=fast"
+
+    run_cli(
+        "segment", davis_subset / "JPEGImages/car-turn", *options, "--output", davis_subset / "out"
+    )
+
+    paths = sorted((davis_subset / "out/masks").iterdir())
+    assert [path.stem for path in paths] == ["00000", "00004", "00008"]  # With the prompted one.
+    for mask, expected in zip(map(read_png, paths), truth, strict=False):
+        assert (mask & expected).sum() / (mask | expected).sum() > 0.85
+
+
+def test_tracking_resumes_to_the_same_masks(davis_subset, monkeypatch):
+    monkeypatch.setattr(staged_run, "WINDOW_LENGTH", 2)
+    supports = [(0, davis_subset / "Annotations/drift-turn/00000.png")]
+    video = davis_subset / "JPEGImages/drift-turn"
+    segmentation = Segmenter.from_pretrained().segment_objects(video, supports, quality="fast")
+    expected = [x.ids for [x] in resume_results(davis_subset / "whole", segmentation.segment)]
+    next(islice(resume_results(davis_subset / "resumed", segmentation.segment), 1, None))
+    resumed = [x.ids for [x] in resume_results(davis_subset / "resumed", segmentation.segment)]
+    np.testing.assert_array_equal(resumed, expected)
+    assert resumed[3].any()

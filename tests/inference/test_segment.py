@@ -33,7 +33,8 @@ def test_command_and_python_give_the_same_masks(
     assert written.shape == (3, 96, 128)
     assert np.unique(written).tolist() == [0, 1]
     assert len(list(Video(tmp_path / "out/overlay.mp4"))) == 3
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["masks", "overlay.mp4"]
+    names = ["masks", "overlay.mp4", "results.json", "summary.json", "tracks.csv"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == names
 
     video, support = example_directory / "video", example_directory / "support"
     frames = np.array([frame.pixels for frame in Video(video)])

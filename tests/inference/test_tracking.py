@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from tqdm import tqdm
 
+from mmc_jax.inference.results import ResumePoint
 from mmc_jax.inference.tracking.quality import QUALITIES, Quality
 from mmc_jax.inference.tracking.staged_run import StagedRun, StageOptions
 from mmc_jax.media.supports import read_supports
@@ -16,9 +17,14 @@ def segment(frames, supports, runner=None, refine=True, track=True, source="auto
     images = list(read_supports(supports))
     options = StageOptions(refine, track, QUALITY, source)
     run = StagedRun(
-        runner or ColorRunner(), ColorDetector(images), images, options, tqdm(disable=True)
+        runner or ColorRunner(),
+        ColorDetector(images),
+        images,
+        options,
+        tqdm(disable=True),
+        ResumePoint(),
     )
-    return run.segment(frames, is_reiterable=isinstance(frames, list))
+    return (x.ids for x in run.segment(frames, is_reiterable=isinstance(frames, list)))
 
 
 def list_found_per_frame(masks, object_id=1):

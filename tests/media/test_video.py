@@ -4,12 +4,13 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from av.video.reformatter import ColorRange
 from PIL import ExifTags, Image
 
-from mmc_jax.errors import InputError
+from mmc_jax.errors import IncompleteResult, InputError
 from mmc_jax.media.overlay import OverlayWriter
 from mmc_jax.media.video import Frame, Video
-from tests.support import create_disc, save_image
+from tests.support import create_disc, read_png, read_tree, save_image, write_video
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 
@@ -56,33 +57,110 @@ def test_unreadable_video_is_named(name, tmp_path):
         list(Video(tmp_path / name))
 
 
-def write_video(path, frames, rotation=0):
-    with av.open(str(path), "w", options={"movflags": "+faststart"}) as container:
-        stream = container.add_stream("libx264", 10)
-        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
-        container.mux(stream.encode(None))
-
-
 @pytest.mark.parametrize(("rotation", "corner"), [(90, (-4, 4)), (180, (-4, -4)), (-90, (4, -4))])
 def test_rotation_metadata_turns_frames_counter_clockwise(rotation, corner, tmp_path):
     pixels = np.zeros((32, 64, 3), np.uint8)
     pixels[:16, :16] = 255
-    write_video(tmp_path / "a.mp4", [pixels], rotation)
+    write_video(tmp_path / "a.mp4", [pixels], configure=lambda x: x.set_display_rotation(rotation))
     [frame] = Video(tmp_path / "a.mp4")
     assert frame.pixels.shape[:2] == ((32, 64) if rotation == 180 else (64, 32))
     assert frame.pixels[corner].min() > 200
 
 
-def test_truncated_video_is_an_error(tmp_path):
-    path = tmp_path / "a.mp4"
-    write_video(path, np.random.default_rng(0).integers(0, 256, (30, 64, 64, 3), np.uint8))
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    with pytest.raises(InputError, match=r"a\.mp4 is damaged after \d+ frames"):
-        list(Video(path))
+def test_mirroring_metadata_is_applied(tmp_path):
+    pixels = np.zeros((32, 64, 3), np.uint8)
+    pixels[:16, :16] = 255
+    write_video(
+        tmp_path / "a.mp4", [pixels], configure=lambda x: x.set_display_rotation(0, hflip=True)
+    )
+    [frame] = Video(tmp_path / "a.mp4")
+    np.testing.assert_allclose(frame.pixels, pixels[:, ::-1], atol=30)
+
+
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuv420p10le", "yuv444p12le"])
+@pytest.mark.parametrize("color_range", [ColorRange.MPEG, ColorRange.JPEG])
+def test_bit_depth_and_range_do_not_change_the_colours(pixel_format, color_range, tmp_path):
+    def configure(stream):
+        stream.codec_context.pix_fmt, stream.codec_context.color_range = pixel_format, color_range
+
+    pixels = np.full((32, 32, 3), (30, 120, 230), np.uint8)
+    frame = av.VideoFrame.from_ndarray(pixels).reformat(
+        format=pixel_format, dst_color_range=color_range
+    )
+    write_video(tmp_path / "a.mkv", [frame], "ffv1", configure)
+    np.testing.assert_allclose(next(iter(Video(tmp_path / "a.mkv"))).pixels, pixels, atol=4)
+
+
+@pytest.mark.parametrize(("transfer", "codes"), [(16, [97, 148]), (18, [97, 191])])
+def test_hdr_is_mapped_to_the_standard_range(transfer, codes, tmp_path):
+    def configure(stream):
+        stream.codec_context.color_trc, stream.codec_context.color_primaries = transfer, 9
+
+    # BT.2408's codes for a grey card, at 26 cd/m2, and for white, at 203.
+    pixels = np.repeat(np.uint8(codes), 32 * 32 * 3).reshape(64, 32, 3)
+    write_video(tmp_path / "a.mp4", [pixels], configure=configure)
+    [frame] = Video(tmp_path / "a.mp4")
+    np.testing.assert_allclose(frame.pixels[:24], 255 * (26 / 203) ** (1 / 2.2), atol=4)
+    assert 215 < frame.pixels[40:].min() < 240
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.mp4", "libx264"), ("a.mkv", "libx264"), ("a.webm", "libvpx"), ("a.avi", "mpeg4")],
+)
+def test_truncated_video_yields_its_whole_frames_and_then_an_error(name, codec, tmp_path):
+    path, frames = tmp_path / name, []
+    write_video(path, np.random.default_rng(0).integers(0, 256, (30, 64, 64, 3), np.uint8), codec)
+    expected = {frame.time: frame.pixels for frame in Video(path)}
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(IncompleteResult, match=rf"{name} is damaged after \d+ frames, at") as error:
+        frames.extend(Video(path))
+    assert f"after {len(frames)} frames" in str(error.value)
+    for frame in frames:
+        np.testing.assert_array_equal(frame.pixels, expected[frame.time])
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_selection_has_the_frames_and_names_of_the_whole_video(name, tmp_path):
+    def configure(stream):
+        stream.codec_context.gop_size = 7
+
+    write_video(
+        path := tmp_path / name,
+        [np.full((32, 32, 3), 5 * i, np.uint8) for i in range(50)],
+        configure=configure,
+    )
+    whole = list(Video(path))
+    for options, indices in (
+        ({"start": 2.1, "end": 3}, range(21, 30)),
+        ({"start": 4.75}, [48, 49]),
+        ({"fps": 2}, range(0, 50, 5)),
+        ({"start": 3, "end": 4.1, "fps": 4}, [30, 33, 35, 38, 40]),
+        ({"fps": 60}, range(50)),
+    ):
+        np.testing.assert_equal(list(Video(path, **options)), [whole[i] for i in indices])
+    with pytest.raises(InputError, match="no frame from 5"):
+        list(Video(path, start=5))
+
+
+def test_frames_command_exports_named_frames(tmp_path, run_cli, run_failing_cli):
+    write_video(tmp_path / "a.mp4", [np.full((32, 32, 3), 5 * i, np.uint8) for i in range(20)])
+    command = "frames", tmp_path / "a.mp4", "--output", tmp_path / "out", "--at"
+    run_cli(*command, "0", "0:01.2")
+    assert sorted(read_tree(tmp_path / "out")) == ["00000.png", "00012.png"]
+    np.testing.assert_allclose(read_png(tmp_path / "out/00012.png"), 60, atol=2)
+    assert "--overwrite" in run_failing_cli(*command, "1.2")
+
+
+def test_overlay_keeps_the_pixel_aspect_ratio(tmp_path):
+    def configure(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    write_video(tmp_path / "a.mp4", [np.zeros((32, 64, 3), np.uint8)], configure=configure)
+    video = Video(tmp_path / "a.mp4")
+    with OverlayWriter(tmp_path / "b.mp4", video.frame_rate, video.file) as writer:
+        writer.write(next(iter(video)), np.zeros((32, 64), np.uint8))
+    assert Video(tmp_path / "b.mp4").file.pixel_aspect_ratio == Fraction(4, 3)
 
 
 def test_overlay_keeps_timing_and_colours_at_odd_sizes(tmp_path):

@@ -115,10 +115,8 @@ def test_command_writes_the_masks_of_the_python_interface(text_model_directory, 
         np.testing.assert_array_equal(actual, expected)
     assert len(list(Video(tmp_path / "two/2_the_disc_that_is_moving/overlay.mp4"))) == 3
     summary = read_json(tmp_path / "two/summary.json")
-    assert (summary["sampling"], summary["sub_video_length"]) == ("continuous", 3)
-    assert [(x["text"], len(x["confidences"])) for x in summary["sentences"]] == [
-        (x, 3) for x in sentences
-    ]
+    assert summary["settings"].items() >= {"sampling": "continuous", "sub_video_length": 3}.items()
+    assert [x["label"] for x in summary["objects"]] == sentences
 
 
 def test_earlier_results_of_other_sentences_are_not_mixed_with_new_ones(
@@ -135,6 +133,8 @@ def test_earlier_results_of_other_sentences_are_not_mixed_with_new_ones(
     before = read_tree(tmp_path)
     assert "--overwrite" in run_failing_cli(*command)
     assert read_tree(tmp_path) == before
+    run_cli(*command, "--overwrite")
+    assert [path.name for path in (tmp_path / "result").iterdir() if path.is_dir()] == ["masks"]
 
 
 @pytest.mark.parametrize(

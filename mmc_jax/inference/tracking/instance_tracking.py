@@ -1,17 +1,16 @@
 """Following one object from masks on frames of the video itself."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from mmc_jax.inference.tracking.quality import Quality
-from mmc_jax.inference.tracking.regions import Region, Span
+from mmc_jax.inference.tracking.regions import Region
 from mmc_jax.inference.tracking.sam import SamFrame, Track
 from mmc_jax.inference.tracking.zoomed_track import ZoomedTrack
 
 type TrackedView = tuple[SamFrame, np.ndarray]  # A region of a frame, and its logits.
-type Advance = Callable[[SamFrame], TrackedView]
+type AnyTrack = Track | ZoomedTrack
 
 
 class InstanceTracker:
@@ -23,8 +22,8 @@ class InstanceTracker:
     def __init__(self, directory: Path, quality: Quality, zooms: bool) -> None:
         self.masks: dict[int, np.ndarray] = {}  # By frame index.
         self._directory, self._quality, self._zooms = directory, quality, zooms
-        self._forward: Advance | None = None
-        self._backward: Advance | None = None
+        self._forward: AnyTrack | None = None
+        self._backward: AnyTrack | None = None
         directory.mkdir()
 
     def is_tracked_backwards(self, index: int) -> bool:
@@ -40,33 +39,45 @@ class InstanceTracker:
     def step_backward(self, frame: SamFrame) -> None:
         """Must see the frames for which `needs_backward_step` holds, in descending order."""
         if frame.index in self.masks:
-            self._backward = self._start_track(frame, -1)
+            self._backward = self._start_track(frame, -1, self.masks[frame.index])
             return
-        assert self._backward is not None
-        view, logits = self._backward(frame)
+        view, logits = _advance(self._backward, frame)
         arrays = view.region, view.input_size, logits.astype(np.float16)
         np.savez(self._get_path(frame), *arrays)
 
     def step_forward(self, frame: SamFrame) -> TrackedView | None:
         """Returns None for a masked frame, whose mask is the result."""
         if frame.index in self.masks:
-            self._forward = self._start_track(frame, 1)
+            self._forward = self._start_track(frame, 1, self.masks[frame.index])
             return None
         if (path := self._get_path(frame)).exists():
             with np.load(path) as archive:
                 spans, input_size, logits = archive.values()
             path.unlink()
-            region = Region(*(Span(*span) for span in spans.tolist()))
-            return frame.crop(region, tuple(input_size.tolist())), logits.astype(np.float32)
-        assert self._forward is not None
-        return self._forward(frame)
+            return frame.crop(Region.from_array(spans), tuple(input_size.tolist())), logits.astype(
+                np.float32
+            )
+        return _advance(self._forward, frame)
 
-    def _start_track(self, frame: SamFrame, direction: int) -> Advance:
-        arguments = frame, self.masks[frame.index], direction, self._quality.recent_slots
-        if self._zooms:
-            return ZoomedTrack(*arguments, self._quality.crop_length).advance
-        track = Track(*arguments)
-        return lambda frame: (frame, track.advance(frame))
+    def get_state(self) -> list[np.ndarray]:
+        """Returns the forward track's. The backward pass is repeated instead."""
+        return self._forward.get_state() if self._forward else []
+
+    def set_state(self, arrays: list[np.ndarray], frame: SamFrame) -> None:
+        """Any `frame` serves to create a track, whose state is then replaced."""
+        self._forward = self._start_track(frame, 1, next(iter(self.masks.values())))
+        self._forward.set_state(arrays)
+
+    def _start_track(self, frame: SamFrame, direction: int, mask: np.ndarray) -> AnyTrack:
+        arguments = frame, mask, direction, self._quality.recent_slots
+        return (
+            ZoomedTrack(*arguments, self._quality.crop_length) if self._zooms else Track(*arguments)
+        )
 
     def _get_path(self, frame: SamFrame) -> Path:
         return self._directory / f"{frame.index}.npz"
+
+
+def _advance(track: AnyTrack | None, frame: SamFrame) -> TrackedView:
+    assert track is not None
+    return (frame, track.advance(frame)) if isinstance(track, Track) else track.advance(frame)

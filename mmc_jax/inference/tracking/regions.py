@@ -40,6 +40,10 @@ class Region(NamedTuple):
     rows: Span = Span()
     columns: Span = Span()
 
+    @classmethod
+    def from_array(cls, spans: np.ndarray) -> "Region":
+        return cls(*(Span(*span) for span in spans.tolist()))
+
     def get_box(self, size: Size) -> tuple[float, float, float, float]:
         """Returns Pillow's left, top, right and bottom."""
         (top, bottom), (left, right), (height, width) = *self, size

@@ -113,6 +113,16 @@ class Track:
         logits, self.memory = self.predict(frame)
         return logits
 
+    def get_state(self) -> list[np.ndarray]:
+        """NumPy's files cannot hold bfloat16."""
+        leaves = map(np.asarray, jax.tree.leaves(self.memory))
+        return [x.astype(np.float32) if x.dtype == jnp.bfloat16 else x for x in leaves]
+
+    def set_state(self, arrays: list[np.ndarray]) -> None:
+        leaves, structure = jax.tree.flatten(self.memory)
+        pairs = zip(arrays, leaves, strict=True)
+        self.memory = jax.tree.unflatten(structure, [jnp.asarray(x, y.dtype) for x, y in pairs])
+
 
 def _encode(model: Sam2, canvas: Array) -> ImageFeatures:
     return model.encode_image(Preprocessing().normalize(canvas[None]))

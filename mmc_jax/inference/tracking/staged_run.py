@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from mmc_jax.inference.detector import Detector
 from mmc_jax.inference.label_map import LabelMap
+from mmc_jax.inference.results import RESUME_INTERVAL, FrameResult, ResumePoint
 from mmc_jax.inference.tracking.class_tracking import ClassTracker, list_keyframes
 from mmc_jax.inference.tracking.frame_matching import FrameMatcher
 from mmc_jax.inference.tracking.instance_tracking import InstanceTracker
@@ -25,7 +26,7 @@ from mmc_jax.layers.resize import Size
 from mmc_jax.media.supports import SupportImage
 from mmc_jax.tasks.fewshot_predictor import Canvas
 
-WINDOW_LENGTH = 32  # The most frames that are read ahead of the output.
+WINDOW_LENGTH = RESUME_INTERVAL  # The most frames that are read ahead of the output.
 SUPPORT_SOURCES = ("auto", "own", "other")
 
 
@@ -52,7 +53,9 @@ class StagedRun:
         supports: Sequence[SupportImage],
         options: StageOptions,
         progress: tqdm,
+        start: ResumePoint,
     ) -> None:
+        self._start = start
         self._runner, self._detector, self._supports = runner, detector, supports
         self._options, self._progress = options, progress
         searched = supports if options.track and options.support_source != "other" else []
@@ -63,8 +66,8 @@ class StagedRun:
         self._instances: dict[int, InstanceTracker] = {}
         self._reported_indices: set[int] = set()
 
-    def segment(self, frames: Iterable[np.ndarray], is_reiterable: bool) -> Iterator[np.ndarray]:
-        """Yields each frame's object ids. Reiterable frames are read up to three times."""
+    def segment(self, frames: Iterable[np.ndarray], is_reiterable: bool) -> Iterator[FrameResult]:
+        """Yields each frame's result. Reiterable frames are read up to three times."""
         with tempfile.TemporaryDirectory(prefix="mmc-") as name:
             self._instances = {
                 i: InstanceTracker(Path(name, str(i)), self._options.quality, self._zooms)
@@ -76,7 +79,24 @@ class StagedRun:
             for window in self._read_windows(frames, is_searching=not is_reiterable):
                 if not is_reiterable:
                     self._track_backwards(frame.sam for frame in reversed(window))
+                if window[0].sam.index == self._start.frame_index:
+                    self._restore_tracks(window[0].sam)
                 yield from self._segment_window(window)
+
+    def _create_resume_point(self, frame_index: int) -> ResumePoint:
+        """Classes have no state between windows."""
+        states = {object_id: tracker.get_state() for object_id, tracker in self._instances.items()}
+        return ResumePoint(
+            frame_index,
+            {f"{i}_{n}": x for i, arrays in states.items() for n, x in enumerate(arrays)},
+        )
+
+    def _restore_tracks(self, frame: SamFrame) -> None:
+        for object_id, tracker in self._instances.items():
+            if arrays := [
+                x for name, x in self._start.arrays.items() if name.startswith(f"{object_id}_")
+            ]:
+                tracker.set_state(arrays, frame)
 
     def _list_class_ids(self) -> list[int]:
         return [object_id for object_id, tracker in self._instances.items() if not tracker.masks]
@@ -97,17 +117,23 @@ class StagedRun:
             for object_id in support.object_ids:
                 self._instances[object_id].masks[frame_index] = support.ids == object_id
 
+    def _get_input_size(self, pixels: np.ndarray) -> Size:
+        """The video's first frame decides it."""
+        self._input_size = self._input_size or self._options.quality.get_input_size(
+            pixels.shape[:2]
+        )
+        return self._input_size
+
     def _create_frame(self, index: int, pixels: np.ndarray) -> SamFrame:
         size = pixels.shape[:2]
-        self._input_size = self._input_size or self._options.quality.get_input_size(size)
         # Only the resolution that tracking can use is kept.
-        kept_size = self._input_size
+        kept_size = input_size = self._get_input_size(pixels)
         if self._zooms and not self._list_class_ids():
             scale = min(MAX_ZOOM * self._options.quality.crop_length / max(size), 1)
             kept_size = math.ceil(size[0] * scale), math.ceil(size[1] * scale)
         image = Image.fromarray(pixels).resize(kept_size[::-1], Image.Resampling.BILINEAR)
         report = partial(self._report, index)
-        return SamFrame(self._runner, index, size, image, self._input_size, on_encoded=report)
+        return SamFrame(self._runner, index, size, image, input_size, on_encoded=report)
 
     def _report(self, index: int) -> None:
         """Counts a frame when it is first encoded or output, whichever pass does that."""
@@ -121,7 +147,10 @@ class StagedRun:
         last_index = max((max(tracker.masks) for tracker in trackers if tracker.masks), default=0)
         indices = []
         for index, pixels in zip(range(last_index + 1 if last_index else 0), frames, strict=False):
-            if any(tracker.needs_backward_step(index) for tracker in trackers):
+            self._get_input_size(pixels)
+            if index >= self._start.frame_index and any(
+                x.needs_backward_step(index) for x in trackers
+            ):
                 image = self._create_frame(index, pixels).image
                 image.save(directory / f"{index}.jpg", quality=95, subsampling=0)
                 indices.append(index)
@@ -143,6 +172,9 @@ class StagedRun:
         """A window is a single frame unless later frames can change its result."""
         window = []
         for index, (pixels, get_canvas) in enumerate(self._detector.pair_with_canvases(frames)):
+            self._get_input_size(pixels)
+            if index < self._start.frame_index:
+                continue
             if is_searching and not self._matcher.is_finished:
                 earlier_matches = dict(self._matcher.matches)
                 self._matcher.add_frame(index, pixels)
@@ -158,7 +190,7 @@ class StagedRun:
         if window:
             yield window
 
-    def _segment_window(self, window: list[_Frame]) -> Iterator[np.ndarray]:
+    def _segment_window(self, window: list[_Frame]) -> Iterator[FrameResult]:
         class_logits = self._segment_classes(window)
         for position, (frame, _) in enumerate(window):
             labels = LabelMap(frame.size)
@@ -176,7 +208,10 @@ class StagedRun:
                     labels.add_object(object_id, logits, pixels)
             self._report(frame.index)
             self._reported_indices.remove(frame.index)
-            yield labels.ids
+            result = labels.create_result(self._instances.keys() - class_logits.keys())
+            if (frame.index + 1) % WINDOW_LENGTH == 0:
+                result = result._replace(resume_point=self._create_resume_point(frame.index + 1))
+            yield result
 
     def _segment_classes(self, window: list[_Frame]) -> dict[int, list[np.ndarray]]:
         if not (class_ids := self._list_class_ids()):

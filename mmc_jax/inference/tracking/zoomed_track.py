@@ -37,6 +37,13 @@ class ZoomedTrack:
         self._crop = _choose_crop(find_bounds(logits > 0, view.region), frame.size, self._crop)
         return view, logits
 
+    def get_state(self) -> list[np.ndarray]:
+        return [np.array(self._crop), *self._track.get_state()]
+
+    def set_state(self, arrays: list[np.ndarray]) -> None:
+        self._crop = Region.from_array(arrays[0])
+        self._track.set_state(arrays[1:])
+
 
 def _choose_crop(bounds: Region | None, size: Size, previous: Region | None) -> Region:
     if bounds is None:
