@@ -40,7 +40,9 @@ class Segmenter:
         check_choice("dtype", dtype, DTYPES)
         retain_freed_memory()
         self.config = model.config
-        self._model, self._dtype = model, dtype
+        self._source, self._dtype = model.source, dtype
+        # A text model's stored tensors are not kept, because they take a gigabyte.
+        self._model = model if isinstance(model, StoredModel) else None
         if not isinstance(model, StoredModel):
             from mmc_jax.inference.sentence_segmenter import SentenceSegmenter
 
@@ -205,9 +207,9 @@ class Segmenter:
         show_progress: bool = False,
     ) -> Segmentation:
         """The resumable form of `segment_sentences`."""
-        if isinstance(self._model, StoredModel):
+        if self._model:
             raise InputError(
-                f"The model {self._model.source} segments by example masks, not by sentence. Pass "
+                f"The model {self._source} segments by example masks, not by sentence. Pass "
                 "a MUTR or SOC model directory, which `convert` makes from a checkpoint."
             )
         from mmc_jax.inference.sub_videos import SubVideos
@@ -225,9 +227,9 @@ class Segmenter:
         return Segmentation(frames, {1: sentences[0]}, instances, partial(repr, sentences), segment)
 
     def _get_fewshot_model(self) -> StoredModel:
-        if not isinstance(self._model, StoredModel):
+        if not self._model:
             raise InputError(
-                f"The model {self._model.source} segments by sentence. Pass a sentence instead of "
+                f"The model {self._source} segments by sentence. Pass a sentence instead of "
                 "supports."
             )
         return self._model

@@ -6,6 +6,7 @@ Model directories, backbone files, checkpoints and parity cases all use the PyTo
 import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ type Tensors = dict[str, np.ndarray]
 type Shapes = dict[str, tuple[int, ...]]
 
 BATCH_NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
+TRANSFER_GROUP_SIZE = 32  # Transposing all tensors at once would hold a third copy of the model.
 
 
 class _Entry(NamedTuple):
@@ -83,9 +85,10 @@ def load_tensors[M: nnx.Module](
         return np.ascontiguousarray(value.transpose(np.argsort(axes)), np.float32)
 
     with ThreadPoolExecutor(4) as executor:  # NumPy transposes without the GIL.
-        values = jax.device_put(list(executor.map(convert_tensor, entries)))
-    for entry, value in zip(entries, values, strict=True):
-        entry.variable.set_value(value)
+        for group in batched(entries, TRANSFER_GROUP_SIZE):
+            values = jax.device_put(list(executor.map(convert_tensor, group)))
+            for entry, value in zip(group, jax.block_until_ready(values), strict=True):
+                entry.variable.set_value(value)
     return nnx.merge(structure, state)
 
 

@@ -1,17 +1,20 @@
 """The pretrained model on real video. These tests download DINOv2 and SAM 2.1."""
 
 import json
+import re
 import shutil
 from itertools import islice
 
+import nbformat
 import numpy as np
 import pytest
+from nbclient import NotebookClient
 from PIL import Image
 
 from mmc_jax import Segmenter
 from mmc_jax.inference.journal import resume_results
 from mmc_jax.inference.tracking import staged_run
-from tests.support import read_png
+from tests.support import ROOT, read_png
 
 pytestmark = pytest.mark.xdist_group("pretrained")
 
@@ -92,3 +95,14 @@ def test_tracking_resumes_to_the_same_masks(davis_subset, monkeypatch):
     resumed = [x.ids for [x] in resume_results(davis_subset / "resumed", segmentation.segment)]
     np.testing.assert_array_equal(resumed, expected)
     assert resumed[3].any()
+
+
+def test_notebook_follows_the_rabbit():
+    notebook = nbformat.read(ROOT / "docs/tour.ipynb", as_version=4)
+    NotebookClient(
+        notebook, timeout=600, extra_arguments=["--HistoryManager.enabled=False"]
+    ).execute()
+    text = "".join(output.get("text", "") for output in notebook.cells[3].outputs)
+    areas = [int(x) for x in re.findall(r"(\d+)% of the frame", text)]
+    expected = 100 * (read_png(ROOT / "scripts/demo_mask.png") > 0).mean()
+    assert areas == pytest.approx([expected] * 3, rel=0.25)
