@@ -41,7 +41,6 @@ def _create_tone_mapping(transfer: int) -> ImageFilter.Color3DLUT:
         scene = np.where(signal <= 0.5, signal**2 / 3, logarithmic)
         luminance = 1000 * scene * (scene @ [0.2627, 0.678, 0.0593])[:, None] ** 0.2
     linear = np.maximum(luminance @ _BT2020_TO_BT709.T / REFERENCE_WHITE, 0)
-    # Levels above half of white are compressed smoothly, with their hue unchanged.
-    peak = np.maximum(linear.max(axis=1, keepdims=True), 0.5)
-    table = (linear * (1 - 0.25 / peak) / peak) ** (1 / 2.2)
+    # Levels above half of white are compressed smoothly, so that highlights keep their detail.
+    table = np.where(linear < 0.5, linear, 1 - 0.25 / np.maximum(linear, 0.5)) ** (1 / 2.2)
     return ImageFilter.Color3DLUT(TABLE_LENGTH, table.astype(np.float32))

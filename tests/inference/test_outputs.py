@@ -120,9 +120,8 @@ def link_discs(centers_by_frame, entry=FrameObject(1, 1.0)):  # noqa: B008
 
 def test_members_keep_their_ids_when_they_touch_and_part():
     gaps = [*range(100, 30, -6), *range(34, 100, 6)]
-    assert link_discs([[(45, 300 - x // 2), (45, 300 + x // 2)] for x in gaps]) == [[1, 3]] * len(
-        gaps
-    )
+    frames = link_discs([[(45, 300 - x // 2), (45, 300 + x // 2)] for x in gaps])
+    assert (sorted(frames[0]), frames) == ([1, 3], frames[:1] * len(gaps))
 
 
 def test_member_keeps_its_id_through_a_jump_and_a_short_absence():

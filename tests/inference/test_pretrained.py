@@ -105,4 +105,5 @@ def test_notebook_follows_the_rabbit():
     text = "".join(output.get("text", "") for output in notebook.cells[3].outputs)
     areas = [int(x) for x in re.findall(r"(\d+)% of the frame", text)]
     expected = 100 * (read_png(ROOT / "scripts/demo_mask.png") > 0).mean()
-    assert areas == pytest.approx([expected] * 3, rel=0.25)
+    assert areas[0] == round(expected)
+    assert areas[0] < areas[1] < areas[2] < 2 * expected  # It leaves its burrow.

@@ -101,7 +101,7 @@ def test_hdr_is_mapped_to_the_standard_range(transfer, codes, tmp_path):
     write_video(tmp_path / "a.mp4", [pixels], configure=configure)
     [frame] = Video(tmp_path / "a.mp4")
     np.testing.assert_allclose(frame.pixels[:24], 255 * (26 / 203) ** (1 / 2.2), atol=4)
-    assert 215 < frame.pixels[40:].min() < 240
+    np.testing.assert_allclose(frame.pixels[40:], 255 * 0.75 ** (1 / 2.2), atol=4)
 
 
 @pytest.mark.parametrize(
