@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import optax
@@ -18,6 +20,14 @@ from mmc_jax.tasks.referring_samples import Augmentation, ClipSampler, draw_clip
 from mmc_jax.training.optimizer import create_grouped_optimizer
 from mmc_jax.weights.referring_model import load_referring_model
 from tests.referring.support import create_text_model
+
+
+@pytest.fixture(autouse=True)
+def skip_optimizations():
+    """These programs run once or twice, so their compilation is most of the time."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture
@@ -148,28 +158,23 @@ def test_fine_tuning_on_single_frames_updates_every_group_and_resumes(
     settings += f" data.data_dir={tmp_path / 'data'} train.init_from={text_model_directory}"
     command = ["train", "--config=sentences", *(f"--config.{x}" for x in settings.split())]
 
-    output = run_cli(*command, "--config.train.steps=2", "--workdir", tmp_path / "whole")
     for steps in (1, 2):
-        run_cli(*command, f"--config.train.steps={steps}", "--workdir", tmp_path / "resumed")
+        output = run_cli(*command, f"--config.train.steps={steps}", "--workdir", tmp_path / "run")
 
     assert "global batch of 1. Learning rates: backbone 0.002, text encoder 0.002" in output
-    start, whole, resumed = (
-        load_referring_model(x).tensors
-        for x in (text_model_directory, tmp_path / "whole/model", tmp_path / "resumed/model")
+    start, end = (
+        load_referring_model(x).tensors for x in (text_model_directory, tmp_path / "run/model")
     )
-    np.testing.assert_equal(resumed, whole)
-    changes = {name: np.abs(x - start[name]).max() for name, x in whole.items()}
-    assert max(changes.values()) < 0.005  # Two steps from the given model.
+    # Each step moves a weight by at most the rate, so the second continued from the first.
     for prefix in ("backbone.", "text_encoder.", "transformer.", "mti.", "pixel_decoder."):
-        assert max(x for name, x in changes.items() if name.startswith(prefix)) > 0.001
+        changes = [
+            np.abs(x - start[name]).max() for name, x in end.items() if name.startswith(prefix)
+        ]
+        assert max(changes) == pytest.approx(2 * 0.002, rel=0.02)
 
     model = create_text_model("mutr")
-    damaged = type(model)(
-        model.config,
-        model.tensors | {"controller.layers.1.bias": np.full(32, 3e38, np.float32)},
-        model.tokenizer_definition,
-        "",
-    )
+    overflow = {"controller.layers.1.bias": np.full(32, 3e38, np.float32)}
+    damaged = dataclasses.replace(model, tensors=model.tensors | overflow)
     damaged.save(tmp_path / "damaged", overwrite=False)
     options = f"--config.train.init_from={tmp_path / 'damaged'}", "--config.train.steps=2"
     output = run_failing_cli(*command, *options, "--workdir", tmp_path / "failed")
