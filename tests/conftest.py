@@ -5,8 +5,11 @@ from pathlib import Path
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "xla")
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+# Most programs run once, so LLVM's optimisation would be most of the time. XLA's own passes remain.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -23,6 +26,15 @@ def external_data():
     if "MMC_TEST_DATA" not in os.environ:
         pytest.skip("MMC_TEST_DATA is not set")
     return Path(os.environ["MMC_TEST_DATA"])
+
+
+@pytest.fixture
+def optimized_programs(monkeypatch):
+    """For tests that compute for longer than they compile."""
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

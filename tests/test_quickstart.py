@@ -1,12 +1,14 @@
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from mmc_jax import Segmenter
 from mmc_jax.data_pipelines import generated_videos
 
 
+@pytest.mark.usefixtures("optimized_programs")
 def test_quickstart_learns_to_segment_unseen_classes(tmp_path, run_cli):
     arguments = "--config=configs/quickstart.py", "--workdir", tmp_path
     run_cli("train", *arguments)

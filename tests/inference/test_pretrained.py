@@ -16,7 +16,7 @@ from mmc_jax.inference.journal import resume_results
 from mmc_jax.inference.tracking import staged_run
 from tests.support import ROOT, read_png
 
-pytestmark = pytest.mark.xdist_group("pretrained")
+pytestmark = [pytest.mark.xdist_group("pretrained"), pytest.mark.usefixtures("optimized_programs")]
 
 
 @pytest.fixture

@@ -22,14 +22,6 @@ from mmc_jax.weights.referring_model import load_referring_model
 from tests.referring.support import create_text_model
 
 
-@pytest.fixture(autouse=True)
-def skip_optimizations():
-    """These programs run once or twice, so their compilation is most of the time."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
 @pytest.fixture
 def read_steps(mevis_source, tmp_path):
     index = prepare_dataset("mevis", mevis_source, tmp_path / "data")

@@ -46,12 +46,6 @@ def mixed_data(tmp_path_factory):
     return directory
 
 
-@pytest.fixture
-def fast_compilation(monkeypatch):
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-
-
-@pytest.mark.usefixtures("fast_compilation")
 def test_every_topology_gives_the_same_losses_and_resumes_the_previous_one(
     mixed_data, tmp_path, run_cli
 ):
@@ -74,7 +68,6 @@ def test_every_topology_gives_the_same_losses_and_resumes_the_previous_one(
         np.testing.assert_allclose(actual, expected, rtol=tolerance)
 
 
-@pytest.mark.usefixtures("fast_compilation")
 def test_signal_to_one_process_ends_both_and_the_restart_gives_identical_weights(
     mixed_data, tmp_path
 ):
