@@ -8,6 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pytest
 from PIL import Image
 
 from mmc_jax.cli import experiment
@@ -19,6 +20,10 @@ from mmc_jax.weights.model_directory import StoredModel, create_abstract_model
 from mmc_jax.weights.torch_layout import get_tensor_shapes
 
 ROOT = Path(__file__).parent.parent
+
+
+def mark_slow(values, slow_values):
+    return [pytest.param(x, marks=[pytest.mark.slow] * (x in slow_values)) for x in values]
 
 
 def run_python(*arguments, **environment):

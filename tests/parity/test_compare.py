@@ -6,9 +6,18 @@ import pytest
 from safetensors.numpy import save_file
 
 from mmc_jax.parity.cases import read_case
-from tests.support import edit_json
+from tests.support import edit_json, mark_slow
 
 CASE_DIRECTORY = Path(__file__).parent / "cases"
+CASES = sorted(path.stem for path in CASE_DIRECTORY.glob("*.json"))
+# Another case covers the same network.
+SLOW_CASES = {
+    "hsnet_resnet50_5shot",
+    "mutr_resnet50",
+    "mutr_swin_l",
+    "sam2_points_reverse",
+    "sam2_wide_image",
+}
 
 
 def copy_case(name, directory, edit=lambda arrays: None):
@@ -18,8 +27,9 @@ def copy_case(name, directory, edit=lambda arrays: None):
     return Path(shutil.copy(CASE_DIRECTORY / f"{name}.json", directory))
 
 
-@pytest.mark.parametrize("path", sorted(CASE_DIRECTORY.glob("*.json")), ids=lambda path: path.stem)
-def test_case_matches_pytorch(path, run_cli):
+@pytest.mark.parametrize("name", mark_slow(CASES, SLOW_CASES))
+def test_case_matches_pytorch(name, run_cli):
+    path = CASE_DIRECTORY / f"{name}.json"
     output = run_cli("compare", path)
     assert output.count("  ok  ") == len(read_case(path).expected.keys() - {"decided"})
 

@@ -18,10 +18,13 @@ from tests.training.clusters import (
 pytestmark = pytest.mark.xdist_group("train")
 
 
-def test_repeatedly_interrupted_run_ends_with_identical_weights(data_directory, tmp_path, run_cli):
+@pytest.mark.parametrize("repeats", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_repeatedly_interrupted_run_ends_with_identical_weights(
+    repeats, data_directory, tmp_path, run_cli
+):
     workdir, rng = tmp_path / "actual", np.random.default_rng(0)
     command = get_command(data_directory, workdir, train__steps=10**6)
-    for number in (signal.SIGKILL, signal.SIGTERM) * 2:
+    for number in (signal.SIGKILL, signal.SIGTERM) * repeats:
         with start_processes(command) as [process]:
             wait_for_new_checkpoint(workdir, [process])
             time.sleep(rng.uniform(0, 1))
@@ -72,6 +75,7 @@ def test_run_without_a_readable_checkpoint_is_refused(workdir, data_directory, r
     assert read_tree(workdir) == before
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_failed_write_keeps_the_checkpoints(workdir, data_directory, run_cli):
     with start_processes(get_command(data_directory, workdir, train__steps=10**6)) as [process]:

@@ -46,11 +46,16 @@ def mixed_data(tmp_path_factory):
     return directory
 
 
+# Processes, devices in each, and mesh.shard_count.
+TOPOLOGIES = [(1, 1, 1), (2, 2, -1), (1, 4, 1), (2, 2, 1), (1, 4, -1), (1, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    "topologies", [TOPOLOGIES[:2], pytest.param(TOPOLOGIES, marks=pytest.mark.slow)]
+)
 def test_every_topology_gives_the_same_losses_and_resumes_the_previous_one(
-    mixed_data, tmp_path, run_cli
+    topologies, mixed_data, tmp_path, run_cli
 ):
-    # Processes, devices in each, and mesh.shard_count.
-    topologies = [(1, 1, 1), (2, 2, -1), (1, 4, 1), (2, 2, 1), (1, 4, -1), (1, 1, 1)]
     run_cli(*get_command(mixed_data, tmp_path / "expected", train__steps=len(topologies)))
 
     for step, (process_count, device_count, shard_count) in enumerate(topologies, 1):
@@ -68,16 +73,24 @@ def test_every_topology_gives_the_same_losses_and_resumes_the_previous_one(
         np.testing.assert_allclose(actual, expected, rtol=tolerance)
 
 
-def test_signal_to_one_process_ends_both_and_the_restart_gives_identical_weights(
-    mixed_data, tmp_path
-):
-    workdir = tmp_path / "actual"
-    command = get_command(mixed_data, workdir, train__steps=10**6)
-    with start_processes(command, command, device_count=2) as processes:
+def terminate_one_of_two_processes(command, workdir, device_count):
+    with start_processes(command, command, device_count=device_count) as processes:
         wait_for_new_checkpoint(workdir, processes)
         processes[1].send_signal(signal.SIGTERM)
-        outputs = [process.expect_status(143) for process in processes]
-    assert all(f"Saved step {get_latest_step(workdir)} " in output for output in outputs)
+        return [process.expect_status(143) for process in processes]
+
+
+def test_signal_to_one_process_saves_a_checkpoint_and_ends_both(mixed_data, tmp_path):
+    command = get_command(mixed_data, tmp_path, train__steps=10**6, model__variant="baseline")
+    outputs = terminate_one_of_two_processes(command, tmp_path, device_count=1)
+    assert all(f"Saved step {get_latest_step(tmp_path)} " in output for output in outputs)
+
+
+@pytest.mark.slow
+def test_restart_after_signals_to_one_process_gives_identical_weights(mixed_data, tmp_path):
+    workdir = tmp_path / "actual"
+    command = get_command(mixed_data, workdir, train__steps=10**6)
+    terminate_one_of_two_processes(command, workdir, device_count=2)
     with start_processes(command, command, device_count=2) as processes:
         wait_for_new_checkpoint(workdir, processes)
         processes[1].kill()

@@ -16,12 +16,13 @@ from mmc_jax.layers.computation import use_platform
 from mmc_jax.tasks.fewshot import FewShotTask
 from mmc_jax.training.sharding import AXES, AXIS_TYPES, check_batch_size, create_mesh
 from mmc_jax.training.step import StepOptions, create_train_state, create_train_step, split_model
-from tests.support import create_stored_model, run_python
+from tests.support import create_stored_model, mark_slow, run_python
 
 VARIANTS = ("baseline", "query", "stacked", "multigrid")
 CONFIGS = ["coco", *(f"{name}:{x}" for name in ("youtube_vis", "quickstart") for x in VARIANTS)]
 CONFIGS += (f"a2d:{x}" for x in ("static", "static_dynamic", "multigrid"))
 CONFIGS += "motion", "mevis:mutr", "mevis:soc", "sentences"
+ONE_CONFIG_PER_TASK = {"coco", "youtube_vis:multigrid", "a2d:static_dynamic", "mevis:soc"}
 
 
 def export_step(name, shard_count=1, **overrides):
@@ -36,7 +37,7 @@ def list_products(exported):
     return re.findall(r"stablehlo\.(?:dot_general|convolution).*", exported.mlir_module())
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", mark_slow(CONFIGS, set(CONFIGS) - ONE_CONFIG_PER_TASK))
 def test_step_lowers_for_64_accelerators_with_full_precision_products(name):
     exported = export_step(name)
     assert (exported.nr_devices, exported.platforms) == (64, ("tpu", "cuda"))
