@@ -30,7 +30,7 @@ def get_config(variant: str = "mutr") -> ConfigDict:
     train.init_from = "scratch"
     train.batch_size = 8
     train.accumulation_steps = 1
-    train.epochs = 3
+    train.epochs = 6 if variant == "mutr" else 3
     train.learning_rate = train.backbone_learning_rate = train.text_learning_rate = 2e-3
     train.schedule = "cosine"
     config.eval.sub_video_length = data.clip_length

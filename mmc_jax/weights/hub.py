@@ -6,6 +6,8 @@ from mmc_jax.errors import InputError
 from mmc_jax.files import compute_sha256
 
 WEIGHTS_FILENAME = "model.safetensors"
+# epoll counts milliseconds in 32 bits. Above this, the HTTP client fails on a slow connection.
+MAX_TIMEOUT_SECONDS = 2_000_000
 # Of each repository's weights.
 PINNED_SHA256 = {
     "timm/resnet50.tv_in1k": "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
@@ -21,15 +23,18 @@ def download_file(
     repository: str, expected_sha256: str | None = None, filename: str = WEIGHTS_FILENAME
 ) -> tuple[Path, str]:
     """Returns the local path and its SHA-256. A cached file needs no network request."""
-    import huggingface_hub  # Only models with a referenced backbone pay for this import.
+    import huggingface_hub.constants  # Only models with a referenced backbone pay for it.
 
+    settings = huggingface_hub.constants
+    settings.HF_HUB_ETAG_TIMEOUT = min(settings.HF_HUB_ETAG_TIMEOUT, MAX_TIMEOUT_SECONDS)
     try:
         cached = huggingface_hub.try_to_load_from_cache(repository, filename)
-        path = Path(
-            cached
-            if isinstance(cached, str)
-            else huggingface_hub.hf_hub_download(repository, filename)
-        )
+        if not isinstance(cached, str):
+            # Without a network this fails at once, whereas a download retries for 23 seconds.
+            url = huggingface_hub.hf_hub_url(repository, filename)
+            huggingface_hub.get_session().head(url, timeout=settings.HF_HUB_ETAG_TIMEOUT)
+            cached = huggingface_hub.hf_hub_download(repository, filename)
+        path = Path(cached)
     except Exception as error:  # The client's HTTP, transport and id errors share no base class.
         raise InputError(
             f"Cannot download {filename} of {repository} from Hugging Face "
