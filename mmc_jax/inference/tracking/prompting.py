@@ -11,9 +11,6 @@ from mmc_jax.models.sam2.prompt_encoder import PointLabel, Points
 
 INPUT_LENGTH = 1024  # SAM's own, because every later mask depends on this one.
 TOKEN_BUCKET_LENGTH = 8  # Padding is exact, and bounds the compiled shapes.
-# Of the masks that one point may mean, the largest wins unless its estimated IoU is this far below
-# the best. People point at objects more often than at their parts.
-MAX_IOU_DEFICIT = 0.3
 
 
 def apply_prompts(runner: SamRunner, support: SupportImage) -> SupportImage:
@@ -45,9 +42,8 @@ def _predict_mask(frame: SamFrame, prompt: Prompt) -> np.ndarray:
         np.pad(pixels * INPUT_LENGTH / frame.size[::-1], (padding, (0, 0))).astype(np.float32),  # type: ignore[arg-type]
         np.pad(np.array(labels, np.int32), padding, constant_values=PointLabel.UNUSED),  # type: ignore[arg-type]
     )
-    logits, ious = map(np.asarray, frame.runner.propose_masks(frame.features, points))
-    choice = 0  # The decoder's mask for a prompt that is not ambiguous.
-    if len(labels) == 1:
-        areas = (logits[1:] > 0).sum(axis=(1, 2))
-        choice = 1 + int(np.argmax(areas * (ious[1:] >= ious[1:].max() - MAX_IOU_DEFICIT)))
+    logits = np.asarray(frame.runner.propose_masks(frame.features, points)[0])
+    # The first mask is for a prompt that is not ambiguous. Of those that one point may mean, the
+    # largest is the whole object more often than the one with the best estimated IoU.
+    choice = 0 if len(labels) > 1 else 1 + (logits[1:] > 0).sum(axis=(1, 2)).argmax()
     return frame.upsample_logits(logits[choice])[1] > 0
