@@ -77,13 +77,14 @@ def terminate_one_of_two_processes(command, workdir, device_count):
     with start_processes(command, command, device_count=device_count) as processes:
         wait_for_new_checkpoint(workdir, processes)
         processes[1].send_signal(signal.SIGTERM)
-        return [process.expect_status(143) for process in processes]
+        outputs = [process.expect_status(143) for process in processes]
+    assert all(f"Saved step {get_latest_step(workdir)} " in output for output in outputs)
 
 
 def test_signal_to_one_process_saves_a_checkpoint_and_ends_both(mixed_data, tmp_path):
     command = get_command(mixed_data, tmp_path, train__steps=10**6, model__variant="baseline")
-    outputs = terminate_one_of_two_processes(command, tmp_path, device_count=1)
-    assert all(f"Saved step {get_latest_step(tmp_path)} " in output for output in outputs)
+    terminate_one_of_two_processes(command, tmp_path, device_count=1)
+    assert get_latest_step(tmp_path) >= 2
 
 
 @pytest.mark.slow
