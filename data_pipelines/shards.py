@@ -13,6 +13,7 @@ import tensorflow_datasets as tfds
 from mmc_jax.data_pipelines.annotations import SourceFrame
 from mmc_jax.data_pipelines.image_encoding import encode_image
 from mmc_jax.data_pipelines.tensorflow_runtime import tf
+from mmc_jax.media.mask_arrays import find_window
 
 
 class ShardJob(NamedTuple):
@@ -80,5 +81,5 @@ def _create_examples(
 
 
 def _find_box(mask: np.ndarray) -> tuple[int, int, int, int]:
-    columns, rows = (np.flatnonzero(mask.any(axis=axis)).tolist() or [0] for axis in (0, 1))
-    return columns[0], rows[0], columns[-1], rows[-1]
+    rows, columns = find_window(mask) or np.s_[0:1, 0:1]
+    return columns.start, rows.start, columns.stop - 1, rows.stop - 1

@@ -1,6 +1,8 @@
 """Scoring a directory of predicted masks against a directory of true masks."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,9 @@ from tqdm import tqdm
 from mmc_jax.errors import InputError, format_names
 from mmc_jax.evaluation.metrics import ScoreTotals, VideoConsistency
 from mmc_jax.media.images import format_size, list_images, list_visible_entries
+from mmc_jax.media.mask_arrays import list_values
 from mmc_jax.media.masks import VOID, MaskReader
+from mmc_jax.prefetch import prefetch
 
 type MaskPairs = list[tuple[Path, Path]]  # Prediction and ground truth, in time order.
 
@@ -18,8 +22,11 @@ def score_directories(predictions: Path, ground_truth: Path) -> dict[tuple[str, 
     """Returns totals by video name and object id. Every true mask needs a prediction."""
     videos = _pair_masks(predictions, ground_truth)
     totals: dict[tuple[str, int], ScoreTotals] = {}
-    for name, pairs in tqdm(videos.items(), "Scoring", unit="video"):
-        totals |= {(name, i): object_totals for i, object_totals in _score_video(pairs).items()}
+    thread_count = os.cpu_count() or 1
+    with ThreadPoolExecutor(thread_count) as executor:
+        results = executor.map(_score_video, videos.values(), buffersize=4 * thread_count)
+        for name, objects in zip(tqdm(videos, "Scoring", unit="video"), results, strict=True):
+            totals |= {(name, i): object_totals for i, object_totals in objects.items()}
     if not totals:
         raise InputError(f"Every mask in {ground_truth} is empty. Pass the annotated masks.")
     return totals
@@ -80,12 +87,13 @@ def _read_pairs(pairs: MaskPairs, reader: MaskReader) -> Iterator[tuple[np.ndarr
 def _score_video(pairs: MaskPairs) -> dict[int, ScoreTotals]:
     reader = MaskReader()
     # An object is scored in every frame, also before it first appears.
-    labels = {int(label) for _, path in pairs for label in np.unique(reader.read(path))}
+    labels = {int(label) for _, path in pairs for label in list_values(reader.read(path))}
     objects = {i: (ScoreTotals(), VideoConsistency()) for i in sorted(labels - {0, VOID})}
-    for prediction, truth in _read_pairs(pairs, reader):
+    for prediction, truth in prefetch(_read_pairs(pairs, reader)):
+        ignored = truth == VOID if truth.max() == VOID else None
         for object_id, (totals, consistency) in objects.items():
             masks = truth == object_id, prediction == object_id
-            totals.add_frame(*masks, ignored=truth == VOID)
+            totals.add_frame(*masks, ignored)
             consistency.add_frame(*masks)
     for totals, consistency in objects.values():
         totals.add_video(consistency)

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial import KDTree
 
+from mmc_jax.media.mask_arrays import find_window
+
 BOUNDARY_TOLERANCE = 0.008  # As a fraction of the image diagonal.
 CONSISTENCY_WINDOWS = (3, 5, 7, 9, 11)
+EMPTY_WINDOW = np.s_[:0, :0]
 
 
 def count_overlap(truth: np.ndarray, prediction: np.ndarray) -> tuple[int, int]:
@@ -24,13 +27,15 @@ def compute_boundary_f(
     truth: np.ndarray, prediction: np.ndarray, tolerance: float = BOUNDARY_TOLERANCE
 ) -> float:
     """DAVIS's boundary measure. Nearest-neighbour queries replace its two disc dilations."""
-    true_points, predicted_points = _find_boundary(truth), _find_boundary(prediction)
+    window = find_window(truth | prediction, margin=1) or EMPTY_WINDOW
+    true_points, predicted_points = (_find_boundary(x[window]) for x in (truth, prediction))
     if not len(true_points) or not len(predicted_points):
         return float(len(true_points) == len(predicted_points))
     radius = tolerance if tolerance >= 1 else math.ceil(tolerance * math.hypot(*truth.shape))
 
     def compute_matched_share(points: np.ndarray, targets: np.ndarray) -> float:
-        distances, _ = KDTree(targets).query(points, distance_upper_bound=radius + 0.5)
+        tree = KDTree(targets, balanced_tree=False, compact_nodes=False)
+        distances, _ = tree.query(points, distance_upper_bound=radius + 0.5)
         return float(np.mean(distances <= radius))
 
     precision = compute_matched_share(predicted_points, true_points)
@@ -105,26 +110,37 @@ class ScoreTotals:
 
 
 class VideoConsistency:
-    """Streaming VC of one video. It stores, per pixel, how many frames in a row it was set."""
+    """Streaming VC of one video. It stores, per pixel, how many frames in a row it was set.
+
+    Frames of several sizes are separate images, and get no score.
+    """
 
     def __init__(self) -> None:
-        self._streaks: np.ndarray | int = 0
+        self._streaks = np.zeros(0, np.uint8)
+        self._sizes: set[tuple[int, ...]] = set()
         self._frame_count = 0
         self._sums = dict.fromkeys(CONSISTENCY_WINDOWS, 0.0)
 
     def add_frame(self, truth: np.ndarray, prediction: np.ndarray) -> None:
-        masks = np.stack([truth, truth & prediction])
-        self._streaks = np.minimum(self._streaks + np.uint8(1), max(CONSISTENCY_WINDOWS)) * masks
+        self._sizes.add(truth.shape)
+        if len(self._sizes) > 1:
+            return
+        box = find_window(truth) or EMPTY_WINDOW  # No streak continues outside it.
+        previous = self._streaks[:, *box] if self._frame_count else np.uint8(0)
+        masks = np.stack([truth[box], truth[box] & prediction[box]])
+        streaks = (previous + (previous < max(CONSISTENCY_WINDOWS))) * masks
+        self._streaks = np.zeros((2, *truth.shape), np.uint8)
+        self._streaks[:, *box] = streaks
         self._frame_count += 1
         for window in CONSISTENCY_WINDOWS:
-            true_count, common_count = map(np.count_nonzero, self._streaks >= window)
+            true_count, common_count = map(np.count_nonzero, streaks >= window)
             self._sums[window] += common_count / (true_count + 1e-10)
 
     def compute_scores(self) -> dict[int, float]:
         return {
             window: float(total / (self._frame_count - window + 1))
             for window, total in self._sums.items()
-            if window <= self._frame_count
+            if window <= self._frame_count and len(self._sizes) == 1
         }
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from mmc_jax.errors import InputError
 from mmc_jax.media.images import open_image
+from mmc_jax.media.mask_arrays import list_values
 
 VOID = 255  # Beside other ids, this one marks pixels that belong to no object and are not scored.
 MAX_OBJECT_ID = 254
@@ -92,7 +93,7 @@ class MaskReader:
             return _threshold_single_object(pixels, path)
         if pixels.ndim == 2:
             return convert_to_ids(values, path)
-        colors = np.unique(values)
+        colors = list_values(values)
         if len(colors) > 1 and colors[0] != 0:
             raise InputError(
                 f"The mask {path} has no black pixel, so its background is ambiguous. Use black "
@@ -122,8 +123,8 @@ def convert_to_ids(values: np.ndarray, source: object) -> np.ndarray:
             f"{source} has shape {values.shape} and dtype {values.dtype}. Pass a boolean or "
             "integer array of shape (height, width)."
         )
-    labels = np.unique(values[values != 0])
-    if labels.tolist() in ([255], [65535]):
+    labels = list_values(values)
+    if labels[labels != 0].tolist() in ([255], [65535]):
         return (values != 0).astype(np.uint8)
     if len(invalid := labels[~np.isin(labels, np.arange(VOID + 1))]):
         raise InputError(
@@ -135,7 +136,8 @@ def convert_to_ids(values: np.ndarray, source: object) -> np.ndarray:
 
 def _is_soft(values: np.ndarray) -> bool:
     """Distinguishes antialiased or blurred edges from the solid regions of a label map."""
-    labels, counts = np.unique(values[values != 0], return_counts=True)
+    labels = list_values(values)
+    labels = labels[labels != 0]
     has_only_small_ids = (labels[labels != VOID] <= MAX_DISTINCT_LABELS).all()
     if len(labels) < 2 or (values.dtype.kind != "f" and has_only_small_ids):
         return False
@@ -148,6 +150,7 @@ def _is_soft(values: np.ndarray) -> bool:
     )
     solid_values = corner[is_solid & (corner != 0)]
     solid_counts = np.bincount(np.searchsorted(labels, solid_values), minlength=len(labels))
+    counts = np.bincount(np.searchsorted(labels, values[values != 0]))
     is_edge = solid_counts < counts / 10
     # The largest value is an object's own level, or a thin void outline.
     return bool(is_edge[:-1].any())

@@ -21,6 +21,7 @@ from mmc_jax.media.images import (
     open_image,
     read_image,
 )
+from mmc_jax.media.mask_arrays import list_values
 from mmc_jax.media.masks import MAX_OBJECT_ID, VOID, MaskReader, convert_to_ids
 from mmc_jax.media.prompts import Prompt
 from mmc_jax.media.support_files import (
@@ -174,7 +175,7 @@ def _add_objects(
         object_id: [x.validate(ids.shape, f"Object {object_id} of {name}") for x in members]
         for object_id, members in prompts.items()
     }
-    object_ids = sorted({*np.unique(ids).tolist(), *prompts} - {0, VOID})
+    object_ids = sorted({*list_values(ids).tolist(), *prompts} - {0, VOID})
     if not object_ids:
         raise InputError(
             f"The support mask {name} is empty: all {ids.size} pixels are background. Mark the "

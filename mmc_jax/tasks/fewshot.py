@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from einops import rearrange, repeat
@@ -11,10 +10,10 @@ from jaxtyping import Array
 
 from mmc_jax.layers.dropout import DropoutKeys
 from mmc_jax.layers.resize import create_aligned_matrices, resize_planes
-from mmc_jax.media.drawing import draw_masks
+from mmc_jax.media.drawing import arrange_grid, draw_masks
 from mmc_jax.models.factory import TRAINABLE, AnyFewShotModel
 from mmc_jax.tasks.preprocessing import Preprocessing
-from mmc_jax.tasks.task import Batch, StepOutputs
+from mmc_jax.tasks.task import Batch, StepOutputs, compute_mean_j
 
 
 @dataclass(frozen=True)
@@ -81,19 +80,11 @@ class FewShotTask:
             [support, *map(draw_masks, query_images, masks.astype(np.uint8))]
             for masks in (example["query_masks"], predictions)
         ]
-        return rearrange(np.array(rows), "row column h w c -> (row h) (column w) c")
-
-
-def compute_mean_j(predicted: Array, truth: Array) -> Array:
-    intersection = (predicted & truth).sum(axis=(-2, -1))
-    union = (predicted | truth).sum(axis=(-2, -1))
-    return 100 * jnp.where(union > 0, intersection / jnp.maximum(union, 1), 1).mean()
+        return arrange_grid(rows)
 
 
 def _compute_dice_loss(probabilities: Array, truth: Array) -> Array:
     # The smoothing term, 0.2% of the image, gives a frame without the class a gradient too.
     smoothing = 0.002
-    overlap, total = (
-        (x).mean(axis=(-2, -1)) for x in (probabilities * truth, probabilities + truth)
-    )
+    overlap, total = (x.mean(axis=(-2, -1)) for x in (probabilities * truth, probabilities + truth))
     return (1 - (2 * overlap + smoothing) / (total + smoothing)).mean()

@@ -5,19 +5,17 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from einops import rearrange
 from jaxtyping import Array
 
 from mmc_jax.layers.dropout import DropoutKeys
-from mmc_jax.media.drawing import draw_masks
+from mmc_jax.media.drawing import arrange_grid, draw_masks
 from mmc_jax.models.referring.extent import Extent
 from mmc_jax.models.referring.mask_head import MASK_STRIDE
 from mmc_jax.models.referring.network import ReferringNetwork
 from mmc_jax.models.referring.variants import TRAINABLE
-from mmc_jax.tasks.fewshot import compute_mean_j
 from mmc_jax.tasks.referring_loss import WEIGHTS, Target, compute_clip_loss, count_frames
 from mmc_jax.tasks.referring_preprocessing import normalize_frames
-from mmc_jax.tasks.task import Batch, StepOutputs
+from mmc_jax.tasks.task import Batch, StepOutputs, compute_mean_j
 
 
 @dataclass(frozen=True)
@@ -80,4 +78,4 @@ class ReferringTask:
             [*map(draw_masks, example["frames"], x.astype(np.uint8))]
             for x in (example["masks"], predicted)
         ]
-        return rearrange(np.array(rows), "row column h w c -> (row h) (column w) c")
+        return arrange_grid(rows)

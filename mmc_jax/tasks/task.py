@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
@@ -32,3 +33,10 @@ class Task(Protocol):
 
     def render_predictions(self, example: Batch, predictions: Any) -> Any:
         """Returns a uint8 RGB image of one example and its predictions. Runs on the host."""
+
+
+def compute_mean_j(predicted: Array, truth: Array) -> Array:
+    """The metric that every task reports, as a percentage over boolean frames."""
+    intersection = (predicted & truth).sum(axis=(-2, -1))
+    union = (predicted | truth).sum(axis=(-2, -1))
+    return 100 * jnp.where(union > 0, intersection / jnp.maximum(union, 1), 1).mean()

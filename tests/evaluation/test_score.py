@@ -42,3 +42,10 @@ def test_size_mismatch_names_both_files(tmp_path, run_failing_cli):
     output = run_failing_cli("score", *directories)
     assert "a/0.png is 3x1" in output
     assert "b/0.png is 2x1" in output
+
+
+def test_images_of_several_sizes_have_no_consistency(tmp_path, run_cli):
+    truth = write_masks(tmp_path / "truth", *[[1, 1]] * 7, [1, 1, 0])
+    output = run_cli("score", write_masks(tmp_path / "predicted", *[[1, 1]] * 7, [1, 0, 0]), truth)
+    assert get_scores(output, ".", 1) == [93.8, 93.8]
+    assert output.splitlines()[2].split("|")[-2].strip() == "-"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmc_jax.layers.resize import Size
+from mmc_jax.media.mask_arrays import find_window
 
 EPSILON = 1e-9  # For rounding errors in fractions.
 
@@ -55,9 +56,7 @@ WHOLE_FRAME = Region()
 
 def find_bounds(mask: np.ndarray, region: Region = WHOLE_FRAME) -> Region | None:
     """Returns the part of the frame that bounds `mask`, which covers `region`."""
-    spans = []
-    for span, is_set in zip(region, (mask.any(axis=1), mask.any(axis=0)), strict=True):
-        if not len(indices := np.flatnonzero(is_set)):
-            return None
-        spans.append(span.locate(Span(indices[0] / len(is_set), (indices[-1] + 1) / len(is_set))))
-    return Region(*spans)
+    if not (window := find_window(mask)):
+        return None
+    spans = zip(region, window, mask.shape, strict=True)
+    return Region(*(span.locate(Span(x.start / count, x.stop / count)) for span, x, count in spans))
