@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from mmc_jax.media.prompts import Prompt
     from mmc_jax.media.video import Video
 
+__version__ = "0.1.0"
 __all__ = ["IncompleteResult", "InputError", "Prompt", "Segmenter", "Video"]
 # These import JAX, NumPy or PyAV, which `mmc --help` must not wait for.
 _LAZY_MODULES = {

@@ -1,12 +1,14 @@
-"""JSON reading, and writes that leave earlier results intact when they fail."""
+"""JSON reading, locks, and writes that leave earlier results intact when they fail."""
 
 import hashlib
 import json
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from mmc_jax.errors import InputError
 from mmc_jax.storage import is_remote, remove_tree
@@ -63,6 +65,18 @@ def check_outputs_absent(directory: Path, names: Sequence[str]) -> None:
                 f"{directory / name} already exists. Choose another --output, or pass "
                 "--overwrite to replace it."
             )
+
+
+def acquire_lock(path: Path, conflict: InputError) -> AbstractContextManager[object]:
+    """Raises `conflict` if another process holds the local file `path`."""
+    try:
+        return filelock.FileLock(path).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise conflict from error
+
+
+def create_conflict_error(directory: Path, flag: str) -> InputError:
+    return InputError(f"Another process is writing to {directory}. Stop it, or use another {flag}.")
 
 
 def remove_staging_directories(directory: Path) -> None:

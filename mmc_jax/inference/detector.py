@@ -19,7 +19,18 @@ from mmc_jax.tasks.fewshot_predictor import Canvas, FewShotPredictor, Logits
 from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.voting import compute_mean_margin, compute_mean_probability, vote
 
+MAX_EXAMPLE_COUNT = 256
 MAX_SUPPORT_OBJECT_PAIRS = 1024
+
+
+def check_example_count(supports: Sequence[SupportImage]) -> None:
+    """`supports` are those that may show a class, each of which is compared with the frames."""
+    pair_count = sum(len(support.object_ids) for support in supports)
+    if len(supports) > MAX_EXAMPLE_COUNT or pair_count > MAX_SUPPORT_OBJECT_PAIRS:
+        raise InputError(
+            f"There are {len(supports)} supports with {pair_count} objects in total, and "
+            f"the limits are {MAX_EXAMPLE_COUNT} and {MAX_SUPPORT_OBJECT_PAIRS}. Use fewer."
+        )
 
 
 class Detector:
@@ -33,18 +44,13 @@ class Detector:
         zoom_supports: bool,
         window_length: int = 1,
     ) -> None:
-        pair_count = sum(len(support.object_ids) for support in supports)
-        if pair_count > MAX_SUPPORT_OBJECT_PAIRS:
-            raise InputError(
-                f"The support masks hold {pair_count} objects in total, and the limit is "
-                f"{MAX_SUPPORT_OBJECT_PAIRS}. Use fewer supports or objects."
-            )
         self.object_ids = sorted({i for support in supports for i in support.object_ids})
         self._window_length = window_length
         self._resize_frame = preprocessing.resize_image
         self._get_predictor = get_predictor
         self._supports = supports
         self._zooms_supports = zoom_supports
+        self._encoded_supports: dict[int, list[Support]] = {}
 
     def pair_with_canvases(
         self, frames: Iterable[np.ndarray]
@@ -80,11 +86,10 @@ class Detector:
     def _predictor(self) -> FewShotPredictor:
         return self._get_predictor()
 
-    @cached_property
-    def _encoded_supports(self) -> dict[int, list[Support]]:
-        encoded: dict[int, list[Support]] = {i: [] for i in self.object_ids}
+    def _encode_supports(self, object_ids: set[int]) -> dict[int, list[Support]]:
+        encoded: dict[int, list[Support]] = {i: [] for i in object_ids}
         for image in self._supports:
-            for view in self._create_views(image):
+            for view in self._create_views(image, object_ids):
                 for object_id, support in zip(view.object_ids, self._encode(view), strict=True):
                     if not any(np.any(mask) for mask in support.masks):
                         warnings.warn(
@@ -96,10 +101,10 @@ class Detector:
                     encoded[object_id].append(support)
         return encoded
 
-    def _create_views(self, image: SupportImage) -> Iterator[SupportImage]:
+    def _create_views(self, image: SupportImage, object_ids: set[int]) -> Iterator[SupportImage]:
         """Yields a crop for each small object, and the whole image for the others."""
         uncropped_ids = []
-        for object_id in image.object_ids:
+        for object_id in sorted(object_ids.intersection(image.object_ids)):
             if self._zooms_supports and (crop := find_support_crop(image.ids == object_id)):
                 yield SupportImage(image.name, image.pixels[crop], image.ids[crop], [object_id])
             else:
@@ -116,6 +121,7 @@ class Detector:
     def _predict_logits(
         self, frames: Iterable[tuple[Canvas, Size]], object_ids: list[int], window_stride: int = 1
     ) -> Iterator[tuple[dict[int, list[Logits]], Size]]:
+        self._encoded_supports |= self._encode_supports({*object_ids} - {*self._encoded_supports})
         support_sets = [self._encoded_supports[object_id] for object_id in object_ids]
         for logits, size in self._predictor.predict_logits(frames, support_sets, window_stride):
             yield dict(zip(object_ids, logits, strict=True)), size

@@ -2,21 +2,53 @@
 
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
-from mmc_jax.files import replace_atomically
+from mmc_jax.files import (
+    acquire_lock,
+    create_conflict_error,
+    remove_staging_directories,
+    replace_atomically,
+)
 from mmc_jax.inference.results import FrameObject, FrameResult, Results, ResumePoint
+from mmc_jax.storage import remove_tree
 
 STATE_FILENAME = "state.npz"
+UNFINISHED_DIRECTORY = ".unfinished"
+
+
+@contextmanager
+def open_journal(output_directory: Path, run_name: str) -> Iterator[Path]:
+    """Locks `output_directory`. The yielded directory outlasts a failure if it has results."""
+    root, is_new = output_directory / UNFINISHED_DIRECTORY, not output_directory.exists()
+    root.mkdir(parents=True, exist_ok=True)
+    lock = acquire_lock(root / "lock", create_conflict_error(output_directory, "--output"))
+    is_finished = False
+    try:
+        with lock:
+            remove_staging_directories(output_directory)
+            yield root / run_name
+            is_finished = True
+    finally:
+        if is_finished or not any(map(has_results, root.iterdir())):
+            remove_tree(root)
+        if is_new:
+            with suppress(OSError):  # Succeeds only if the directory is empty.
+                output_directory.rmdir()
+
+
+def has_results(directory: Path) -> bool:
+    return (directory / STATE_FILENAME).exists()
 
 
 def resume_results(directory: Path, segment: Callable[[ResumePoint], Results]) -> Results:
     """Yields the results saved in `directory`, and then those of `segment`, which it saves."""
     point = ResumePoint()
-    if (directory / STATE_FILENAME).exists():
+    if has_results(directory):
         with np.load(directory / STATE_FILENAME) as archive:
             arrays = dict(archive)
         point = ResumePoint(int(arrays.pop("frame_index")), arrays)

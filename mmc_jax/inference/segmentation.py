@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from tqdm import tqdm
+
 from mmc_jax.inference.instances import InstanceLinker
 from mmc_jax.inference.results import FrameResult, Results, ResumePoint
 from mmc_jax.media.frame_source import FrameSource
@@ -31,3 +33,14 @@ class Segmentation:
                 results = [x.split_classes(y) for x, y in zip(linkers, results, strict=True)]
             yield results
         self.frames.check_complete()
+
+
+def create_progress_bar(frames: FrameSource, start: ResumePoint, is_shown: bool) -> tqdm:
+    options = {"unit": "frame", "initial": start.frame_index, "disable": not is_shown}
+    return tqdm(desc="Segmenting", total=frames.count, **options)
+
+
+def report_progress(frames: Results, progress: tqdm) -> Results:
+    for results in frames:
+        progress.update()
+        yield results

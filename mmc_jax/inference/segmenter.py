@@ -1,36 +1,23 @@
 """The Python interface for segmenting videos."""
 
-import hashlib
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from tqdm import tqdm
 
 from mmc_jax.allocator import retain_freed_memory
-from mmc_jax.errors import IncompleteResult, InputError, check_choice, check_minimum
-from mmc_jax.inference.detector import Detector
-from mmc_jax.inference.results import Results, ResumePoint, SentenceMasks, resume_in_clips
+from mmc_jax.errors import InputError, check_choice
+from mmc_jax.inference.results import ResumePoint, SentenceMasks
 from mmc_jax.inference.segmentation import Segmentation
-from mmc_jax.inference.tracking.frame_matching import FrameMatcher
-from mmc_jax.inference.tracking.prompting import apply_prompts
-from mmc_jax.inference.tracking.quality import QUALITIES
-from mmc_jax.inference.tracking.sam import SamRunner
-from mmc_jax.inference.tracking.staged_run import SUPPORT_SOURCES, StagedRun, StageOptions
+from mmc_jax.inference.support_segmenter import SupportSegmenter
 from mmc_jax.layers.computation import DTYPES
 from mmc_jax.media.frame_source import FrameSource, PathLike, VideoLike
-from mmc_jax.media.supports import SupportImage, Supports, read_supports
-from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
-from mmc_jax.tasks.voting import VOTING_RULES
+from mmc_jax.media.supports import Supports
 from mmc_jax.weights.any_model import AnyStoredModel, load_any_model
-from mmc_jax.weights.foundation_models import SAM2
-from mmc_jax.weights.model_directory import PRETRAINED_DIRECTORY, StoredModel
+from mmc_jax.weights.model_directory import StoredModel
 
 if TYPE_CHECKING:
-    from mmc_jax.media.video import Video
+    from mmc_jax.inference.sentence_segmenter import SentenceSegmenter
 
 
 class Segmenter:
@@ -40,15 +27,14 @@ class Segmenter:
         check_choice("dtype", dtype, DTYPES)
         retain_freed_memory()
         self.config = model.config
-        self._source, self._dtype = model.source, dtype
-        # A text model's stored tensors are not kept, because they take a gigabyte.
-        self._model = model if isinstance(model, StoredModel) else None
-        if not isinstance(model, StoredModel):
-            from mmc_jax.inference.sentence_segmenter import SentenceSegmenter
+        self._source = model.source
+        self._segmenter: SupportSegmenter | SentenceSegmenter
+        if isinstance(model, StoredModel):
+            self._segmenter = SupportSegmenter(model, dtype)
+        else:
+            from mmc_jax.inference import sentence_segmenter  # Imports the text models.
 
-            self._sentence_segmenter = SentenceSegmenter(model, dtype)
-        elif model.source != str(PRETRAINED_DIRECTORY):
-            _ = self._predictor  # This validates the tensors. Tracking alone never needs them.
+            self._segmenter = sentence_segmenter.SentenceSegmenter(model, dtype)
 
     @classmethod
     def from_pretrained(cls, model: PathLike = "pretrained", *, dtype: str = "float32") -> Self:
@@ -114,59 +100,15 @@ class Segmenter:
             instances: Whether each member of a class gets its own id.
             show_progress: Whether to show a progress bar.
         """
-        config = self._get_fewshot_model().config
-        check_choice("quality", quality, QUALITIES)
-        check_choice("support_source", support_source, SUPPORT_SOURCES)
-        stages = config.stages
-        options = StageOptions(
-            stages.refine if refine is None else refine,
-            stages.track if track is None else track,
-            QUALITIES[quality],
-            support_source,
-        )
-        is_staged = options.refine or options.track
-        if support_source == "own" and not options.track:
-            raise InputError("Following the video's own masks needs tracking. Enable `track`.")
-        if voting == "peak" and is_staged:
+        if not isinstance(segmenter := self._segmenter, SupportSegmenter):
             raise InputError(
-                "Refinement and tracking average the supports' probabilities. Omit `voting`, or "
-                "disable `refine` and `track`."
+                f"The model {self._source} segments by sentence. Pass a sentence instead of "
+                "supports."
             )
-        is_matching = config.architecture.variant == "matching"
-        voting = voting or ("mean" if is_matching else "peak")
-        check_choice("voting", voting, VOTING_RULES)
-        check_minimum("window_stride", window_stride, 1)
-        window_length, frames = config.architecture.input_length, FrameSource(video)
-        images = read_supports(supports, window_length, frames)
-        images = [apply_prompts(self._sam_runner, x) if x.prompts else x for x in images]
-        if frames.video and frames.video.fps and options.track and support_source != "other":
-            frames.video = _include_masked_frames(frames.video, images, support_source == "own")
-        # The papers' models see their supports whole, as in their reference code.
-        detector = Detector(
-            lambda: self._predictor,
-            config.preprocessing,
-            images,
-            zoom_supports=is_matching,
-            window_length=window_length,
+        options = segmenter.create_stage_options(quality, support_source, refine, track)
+        return segmenter.create_segmentation(
+            FrameSource(video), supports, options, voting, window_stride, instances, show_progress
         )
-        runner = self._sam_runner if is_staged else None
-
-        def detect(remaining: Iterable[np.ndarray]) -> Results:
-            return zip(detector.segment(remaining, voting, window_stride))
-
-        def segment(start: ResumePoint) -> Results:
-            with _create_progress_bar(frames, start, show_progress) as progress:
-                if runner is not None:
-                    run = StagedRun(runner, detector, images, options, progress, start)
-                    yield from zip(run.segment(frames, frames.is_reiterable))
-                    return
-                clip_length = math.lcm(self._predictor.clip_length, window_stride)
-                for results in resume_in_clips(detect, frames, clip_length, start):
-                    progress.update()
-                    yield results
-
-        labels = {i: images[0].labels.get(i, "") for i in detector.object_ids}
-        return Segmentation(frames, labels, instances, partial(_hash_supports, images), segment)
 
     def segment_sentences(
         self,
@@ -207,68 +149,11 @@ class Segmenter:
         show_progress: bool = False,
     ) -> Segmentation:
         """The resumable form of `segment_sentences`."""
-        if self._model:
+        if isinstance(segmenter := self._segmenter, SupportSegmenter):
             raise InputError(
                 f"The model {self._source} segments by example masks, not by sentence. Pass "
                 "a MUTR or SOC model directory, which `convert` makes from a checkpoint."
             )
-        from mmc_jax.inference.sub_videos import SubVideos
-
-        frames, sub_videos = FrameSource(video), SubVideos(sampling, sub_video_length)
-        sentences = [sentences] if isinstance(sentences, str) else list(sentences)
-        texts = self._sentence_segmenter.encode_sentences(sentences)
-
-        def segment(start: ResumePoint) -> Results:
-            with _create_progress_bar(frames, start, show_progress) as progress:
-                for results in self._sentence_segmenter.segment(frames, texts, sub_videos, start):
-                    progress.update()
-                    yield results
-
-        return Segmentation(frames, {1: sentences[0]}, instances, partial(repr, sentences), segment)
-
-    def _get_fewshot_model(self) -> StoredModel:
-        if not self._model:
-            raise InputError(
-                f"The model {self._source} segments by sentence. Pass a sentence instead of "
-                "supports."
-            )
-        return self._model
-
-    @cached_property
-    def _predictor(self) -> FewShotPredictor:
-        model = self._get_fewshot_model()
-        return FewShotPredictor(model.build_model(), model.config.preprocessing, self._dtype)
-
-    @cached_property
-    def _sam_runner(self) -> SamRunner:
-        return SamRunner(SAM2.load(self._get_fewshot_model().config.stages.sam_size), self._dtype)
-
-
-def _create_progress_bar(frames: FrameSource, start: ResumePoint, is_shown: bool) -> tqdm:
-    return tqdm(
-        None,
-        "Segmenting",
-        frames.count,
-        unit="frame",
-        initial=start.frame_index,
-        disable=not is_shown,
-    )
-
-
-def _include_masked_frames(video: "Video", supports: list[SupportImage], force: bool) -> "Video":
-    """If `fps` omitted a masked frame, its objects would be taken for classes."""
-    matcher = FrameMatcher(supports, force)
-    with suppress(IncompleteResult):  # It is raised again after the last result.
-        for frame in type(video)(video.path, video.start, video.end):
-            matcher.add_frame(frame.source_index, frame.pixels)
-            if matcher.is_finished:
-                break
-    return video.include_frames(match.frame_index for match in matcher.matches.values())
-
-
-def _hash_supports(supports: list[SupportImage]) -> str:
-    digest = hashlib.sha256()
-    for support in supports:
-        digest.update((support.pixels if support.window is None else support.window).tobytes())
-        digest.update(support.ids.tobytes())
-    return digest.hexdigest()
+        return segmenter.create_segmentation(
+            FrameSource(video), sentences, sampling, sub_video_length, instances, show_progress
+        )

@@ -1,6 +1,7 @@
 """Segmenting what sentences describe."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from mmc_jax.inference.results import (
     ResumePoint,
     resume_in_clips,
 )
+from mmc_jax.inference.segmentation import Segmentation, create_progress_bar, report_progress
 from mmc_jax.inference.sub_videos import FrameLogits, InputFrame, SubVideos
 from mmc_jax.layers.resize import Size, resize_on_host
+from mmc_jax.media.frame_source import FrameSource
 from mmc_jax.models.referring.blocks import Text
 from mmc_jax.tasks.referring_predictor import ReferringPredictor
 from mmc_jax.tasks.referring_preprocessing import (
@@ -42,26 +45,38 @@ class SentenceSegmenter:
         self, frames: Iterable[np.ndarray], sentences: Sequence[str], sub_videos: SubVideos
     ) -> Iterator[FrameLogits]:
         """The sentences are validated before this method returns."""
-        texts = self.encode_sentences(sentences)
+        texts = self._encode_sentences(sentences)
         return sub_videos.predict(self._predictor, self._resize_frames(frames), texts)
 
-    def segment(
+    def create_segmentation(
         self,
-        frames: Iterable[np.ndarray],
-        texts: list[Text],
-        sub_videos: SubVideos,
-        start: ResumePoint,
-    ) -> Results:
-        """Only continuous sampling has resume points."""
+        frames: FrameSource,
+        sentences: Sequence[str],
+        sampling: str,
+        sub_video_length: int,
+        instances: bool,
+        show_progress: bool,
+    ) -> Segmentation:
+        """`Segmenter.segment_sentences` describes the arguments."""
+        sub_videos = SubVideos(sampling, sub_video_length)
+        sentences = [sentences] if isinstance(sentences, str) else list(sentences)
+        texts = self._encode_sentences(sentences)
 
         def predict(inputs: Iterable[InputFrame]) -> Results:
             return map(create_results, sub_videos.predict(self._predictor, inputs, texts))
 
-        if sub_videos.sampling != "continuous":
-            return predict(self._resize_frames(frames))
-        return resume_in_clips(predict, self._resize_frames(frames), sub_videos.length, start)
+        def segment(start: ResumePoint) -> Results:
+            inputs = self._resize_frames(frames)
+            with create_progress_bar(frames, start, show_progress) as progress:
+                if sampling == "continuous":  # The others have no resume points.
+                    results = resume_in_clips(predict, inputs, sub_video_length, start)
+                else:
+                    results = predict(inputs)
+                yield from report_progress(results, progress)
 
-    def encode_sentences(self, sentences: Sequence[str]) -> list[Text]:
+        return Segmentation(frames, {1: sentences[0]}, instances, partial(repr, sentences), segment)
+
+    def _encode_sentences(self, sentences: Sequence[str]) -> list[Text]:
         if not 1 <= len(sentences) <= MAX_SENTENCE_COUNT:
             raise InputError(
                 f"There are {len(sentences)} sentences. Give 1 to {MAX_SENTENCE_COUNT}."

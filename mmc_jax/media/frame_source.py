@@ -58,12 +58,14 @@ class FrameSource:
             raise self._damage
 
     def read_frames(self, keys: Iterable[int | str]) -> dict[int | str, np.ndarray]:
-        """Returns frames by index or name. Unknown keys are left out."""
+        """Returns new arrays of frames, by index or name. Unknown keys are left out."""
         if self.video:
             return {key: frame.pixels for key, frame in self.video.read_frames(keys).items()}
         indices = {key: int(key) for key in keys if str(key).isdecimal()}
         count = self.count or 0
-        return {key: _read_frame(i, self._frames[i]) for key, i in indices.items() if i < count}
+        return {
+            key: _read_frame(i, self._frames[i]).copy() for key, i in indices.items() if i < count
+        }
 
 
 def _read_frame(index: int, frame: ImageSource) -> np.ndarray:

@@ -21,6 +21,8 @@ class FrameName(str):
 def list_mask_pairs(directory: Path) -> list[tuple[Path | FrameName, Path]]:
     """Pairs `directory`/masks by stem with images/, clips/, or else the video's frames."""
     masks = list_images(directory / "masks")
+    if not masks:
+        raise InputError(f"{directory / 'masks'} has no images. Put the masks directly in it.")
     names = [name for name in ("images", "clips") if (directory / name).is_dir()]
     if len(names) > 1:
         raise InputError(f"{directory} holds both images/ and clips/. Keep one of them.")

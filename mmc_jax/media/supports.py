@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,7 @@ from mmc_jax.media.windows import iterate_windows
 type MaskSource = ImageSource | Prompt | Mapping[int, Prompt]
 type Supports = PathLike | Iterable[tuple[ImageSource | int, MaskSource]]
 
-MAX_SUPPORT_COUNT = 256
+MAX_SUPPORT_COUNT = 1024
 
 
 class SupportImage(NamedTuple):
@@ -46,6 +46,7 @@ class SupportImage(NamedTuple):
     window: np.ndarray | None = None  # For a dynamic stream: `pixels` and the following frames.
     prompts: Mapping[int, Sequence[Prompt]] = {}  # Of the objects that are not yet in `ids`.
     labels: Mapping[int, str] = {}
+    origin: Literal["video", "other", "unknown"] = "unknown"  # Of `pixels`.
 
 
 def read_supports(
@@ -131,7 +132,7 @@ class _SupportReader:
     def _read_image(self, image: Any, support_name: str) -> SupportImage:
         """Returns a support without objects, named after its image."""
         name = f"the image of {support_name}"
-        if isinstance(image, Integral | FrameName):
+        if is_video_frame := isinstance(image, Integral | FrameName):
             name, frames = f"frame {image} of the video", [self._frames[image]]
         elif isinstance(image, bytes):
             frames = [convert_to_rgb(open_image(Path(support_name), image))]
@@ -149,9 +150,9 @@ class _SupportReader:
                 )
             window = np.stack(next(iterate_windows(frames, self._window_length)))
         # Supports are encoded later, by when a camera may have reused the caller's buffer.
-        return SupportImage(
-            name, frames[0].copy(), np.zeros(frames[0].shape[:2], np.uint8), [], window
-        )
+        pixels = frames[0] if is_video_frame else frames[0].copy()
+        support = SupportImage(name, pixels, np.zeros(pixels.shape[:2], np.uint8), [], window)
+        return support._replace(origin="video") if is_video_frame else support
 
 
 def _read_frames(path: Path, max_count: int) -> list[np.ndarray]:

@@ -17,6 +17,7 @@ from mmc_jax.media.video_file import DEFAULT_FRAME_RATE, LazyFrame, VideoFile
 
 # Matroska rounds timestamps to this, and people round times to no less.
 TIME_TOLERANCE = Fraction(1, 1000)
+MAX_DECODED_GAP = 300  # In frames. Beyond it, seeking is faster.
 
 
 class Frame(NamedTuple):
@@ -94,21 +95,27 @@ class Video:
         if self.file:
             indices = {x: int(x) for x in keys if isinstance(x, str) and x.isdecimal()}
         requested = {key: indices.get(key, -1) if isinstance(key, str) else key for key in keys}
-        remaining = {index for index in requested.values() if index >= 0}
-        for index, time, read_pixels in self._decode(Fraction(0)) if remaining else ():
-            if index in remaining:
-                frames[index] = self._create_frame(index, time, read_pixels())
-                if len(frames) == len(remaining):
-                    break
+        for run in self._group_indices(sorted({i for i in requested.values() if i >= 0})):
+            for index, time, read_pixels in self._decode(start_index=min(run)):
+                if index in run:
+                    frames[index] = self._create_frame(index, time, read_pixels())
+                    if index == max(run):
+                        break
         return {key: frames[index] for key, index in requested.items() if index in frames}
 
     def read_frame_at(self, seconds: float) -> Frame:
         """Returns the first frame of the whole video that is not before `seconds`."""
         return next(iter(Video(self.path, seconds)))
 
-    def _decode(self, start: Fraction) -> Iterator[LazyFrame]:
+    def _group_indices(self, indices: list[int]) -> list[set[int]]:
+        """Each group is decoded in one pass, after a seek."""
+        max_gap = MAX_DECODED_GAP if self.file and self.file.can_seek else math.inf
+        gaps = np.flatnonzero(np.diff(indices) > max_gap)
+        return [set(x.tolist()) for x in np.split(np.array(indices), gaps + 1) if len(x)]
+
+    def _decode(self, start: Fraction = Fraction(0), start_index: int = 0) -> Iterator[LazyFrame]:
         if self.file:
-            return self.file.decode(start)
+            return self.file.decode(start, start_index)
         return (
             (i, i / DEFAULT_FRAME_RATE, partial(read_image, x)) for i, x in enumerate(self._paths)
         )

@@ -18,6 +18,7 @@ DEFAULT_FRAME_RATE = Fraction(10)  # For files that have no timing of their own.
 INDEXED_FORMATS = ("mov", "matroska")
 # These codecs have exactly one frame per packet.
 COUNTABLE_CODECS = ("h264", "hevc", "av1", "vp9", "prores", "mjpeg", "dnxhd")
+MAX_REORDERED_FRAMES = 16  # That follow a keyframe in the file, but precede it on the screen.
 MAX_MISSING_SECONDS = 0.25  # Muxers round the duration, or leave out the last packet's.
 
 # A frame's index, its seconds after the first frame, and a function that returns its pixels.
@@ -36,16 +37,17 @@ class VideoFile:
             self.pixel_aspect_ratio = Fraction(aspect.numerator, aspect.denominator)
             self.stored_width = stream.codec_context.width
             self._is_indexed = container.format.name.startswith(INDEXED_FORMATS)
-            self._can_seek = (
+            self.can_seek = (
                 self._is_indexed and stream.codec_context.codec.canonical_name in COUNTABLE_CODECS
             )
 
-    def decode(self, start: Fraction) -> Iterator[LazyFrame]:
-        """Frames before `start` may be left out."""
+    def decode(self, start: Fraction = Fraction(0), start_index: int = 0) -> Iterator[LazyFrame]:
+        """Frames before `start` seconds, or before `start_index`, may be left out."""
         index, time, count = 0, Fraction(0), 0
         with self._open_container() as container:
             try:
-                earlier_times = self._seek(container, start) if start and self._can_seek else []
+                seeks = self.can_seek and (start or start_index)
+                earlier_times = self._seek(container, start, start_index) if seeks else []
                 first_time = earlier_times[0] if earlier_times else None
                 for frame in self._decode_whole_frames(container):
                     check_frame_size(frame.height, frame.width, self.path)
@@ -80,8 +82,10 @@ class VideoFile:
             raise InputError(f"{self.path} has no video stream. Pass a video file.")
         return container
 
-    def _seek(self, container: av.container.InputContainer, start: Fraction) -> list[Fraction]:
-        """Moves to a keyframe before `start`. Returns the times of at least the frames before it.
+    def _seek(
+        self, container: av.container.InputContainer, start: Fraction, start_index: int
+    ) -> list[Fraction]:
+        """Moves to a keyframe before the start. Returns the times of at least the frames before it.
 
         They are read from the packets, which is hundreds of times as fast as decoding.
         """
@@ -93,7 +97,7 @@ class VideoFile:
                     continue
                 insort(times, time := _convert_timestamp(packet.pts, packet))
                 if packet.is_keyframe:
-                    if time - times[0] > start:
+                    if time - times[0] > start and len(times) + MAX_REORDERED_FRAMES > start_index:
                         break
                     keyframes.append(packet.pts)
         if len(keyframes) > 1:

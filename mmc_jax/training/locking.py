@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import filelock
-
-from mmc_jax.errors import InputError
+from mmc_jax.files import acquire_lock, create_conflict_error
 from mmc_jax.processes import run_on_main_process
 from mmc_jax.storage import is_remote
 
@@ -31,13 +29,9 @@ def lock_workdir(workdir: Path) -> Iterator[CheckOwnership]:
             workdir.mkdir(parents=True, exist_ok=True)
             if is_remote(workdir):
                 check_ownership = stack.enter_context(_hold_lease(workdir / LOCK_FILENAME))
-                return
-            try:
-                stack.enter_context(
-                    filelock.FileLock(workdir / LOCK_FILENAME).acquire(blocking=False)
-                )
-            except filelock.Timeout as error:
-                raise _create_conflict_error(workdir) from error
+            else:
+                conflict = create_conflict_error(workdir, "--workdir")
+                stack.enter_context(acquire_lock(workdir / LOCK_FILENAME, conflict))
 
         run_on_main_process(acquire)
         yield check_ownership
@@ -47,23 +41,18 @@ def _do_nothing() -> None:
     """An operating-system lock cannot be lost."""
 
 
-def _create_conflict_error(workdir: Path) -> InputError:
-    return InputError(
-        f"Another process is writing to {workdir}. Stop it, or use another --workdir."
-    )
-
-
 @contextmanager
 def _hold_lease(path: Path) -> Iterator[CheckOwnership]:
     """A bucket has no locks. The owner keeps rewriting `path`, so an unchanged one is abandoned."""
     owner, is_released = uuid.uuid4().hex, threading.Event()
+    conflict = create_conflict_error(path.parent, "--workdir")
 
     def read_lease() -> str:
         return path.read_text() if path.exists() else ""
 
     def check_ownership() -> None:
         if not read_lease().startswith(owner):
-            raise _create_conflict_error(path.parent)
+            raise conflict
 
     def renew_lease() -> None:
         while not is_released.wait(RENEWAL_SECONDS):
@@ -75,7 +64,7 @@ def _hold_lease(path: Path) -> Iterator[CheckOwnership]:
     if previous := read_lease():
         time.sleep(EXPIRY_RENEWALS * RENEWAL_SECONDS)
         if read_lease() not in (previous, ""):
-            raise _create_conflict_error(path.parent)
+            raise conflict
     path.write_text(owner)
     time.sleep(RENEWAL_SECONDS / 2)  # Of two runs that start together, the later writer wins.
     check_ownership()

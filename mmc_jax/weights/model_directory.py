@@ -18,7 +18,7 @@ from mmc_jax.weights.model_config import (
     write_model_config,
 )
 from mmc_jax.weights.tensor_files import read_tensors, write_tensors
-from mmc_jax.weights.torch_layout import Tensors, load_tensors
+from mmc_jax.weights.torch_layout import Tensors, check_tensors, get_tensor_shapes, load_tensors
 
 PRETRAINED_DIRECTORY = Path(__file__).parents[1] / "pretrained"
 FILENAMES = (WEIGHTS_FILENAME, CONFIG_FILENAME)
@@ -35,6 +35,11 @@ class StoredModel:
     def build_model(self) -> AnyFewShotModel:
         model = create_abstract_model(self.config.architecture)
         return load_tensors(model, self.tensors, self.source)
+
+    def check_tensors(self) -> None:
+        """Raises the errors of `build_model`, without its copy of the tensors."""
+        shapes = get_tensor_shapes(create_abstract_model(self.config.architecture))
+        check_tensors(self.tensors, shapes, self.source)
 
     def save(self, directory: Path, *, overwrite: bool) -> None:
         tensors = self.tensors

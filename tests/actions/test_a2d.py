@@ -153,7 +153,7 @@ def test_support_clip_is_a_video_file_or_a_frame_directory(segmenter, tmp_path, 
     for index, frame in enumerate(frames):
         save_image(tmp_path / f"directory/clips/a/{index}.png", frame)
     shutil.copytree(video.parent, tmp_path / "file/clips")
-    segmenter._model.save(tmp_path / "model", overwrite=False)
+    segmenter._segmenter._model.save(tmp_path / "model", overwrite=False)
     expected = list(segmenter.segment_video(frames, [(frames, mask)]))
 
     for root in (tmp_path / "file", tmp_path / "directory"):

@@ -60,3 +60,9 @@ def test_other_recording_of_a_fixed_camera_is_not_the_video(settings):
     radius = settings.get("radius", 15)
     frames = [record(100 + 3 * time, radius)[0] for time in range(7)]
     assert find_frame(*record(**settings, seed=1), [BACKGROUND, *frames]) is None
+
+
+def test_rescaled_fine_pattern_is_still_the_frame():
+    frame, mask = record(100)
+    striped = np.where(np.arange(SIZE[0])[:, None, None] % 2 | mask[..., None], frame, 0)
+    assert find_frame(save_as_jpeg(striped, 95, (90, 160)), mask, [BACKGROUND, striped]) == 1

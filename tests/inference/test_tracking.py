@@ -3,8 +3,10 @@ import pytest
 from tqdm import tqdm
 
 from mmc_jax.inference.results import ResumePoint
+from mmc_jax.inference.tracking import staged_run
 from mmc_jax.inference.tracking.quality import QUALITIES, Quality
 from mmc_jax.inference.tracking.staged_run import StagedRun, StageOptions
+from mmc_jax.media.frame_source import FrameSource
 from mmc_jax.media.supports import read_supports
 from tests.inference.color_scene import ColorDetector, ColorRunner, create_mask, list_found, render
 
@@ -14,7 +16,7 @@ FOREIGN = [(255 - render(7, "blue"), create_mask("blue", 7))]
 
 
 def segment(frames, supports, runner=None, refine=True, track=True, source="auto"):
-    images = list(read_supports(supports))
+    images = read_supports(supports, video=FrameSource(frames))
     options = StageOptions(refine, track, QUALITY, source)
     run = StagedRun(
         runner or ColorRunner(),
@@ -97,13 +99,15 @@ def test_further_mask_corrects_a_wrong_track_on_both_sides():
     assert corrected[:5] + corrected[7:] == [{"first"}] * 18
 
 
-def test_objects_keep_their_ids_and_share_the_encoder():
+@pytest.mark.parametrize("max_zoomed_objects", [1, 2])
+def test_objects_keep_their_ids_in_crops_and_in_shared_frames(max_zoomed_objects, monkeypatch):
+    monkeypatch.setattr(staged_run, "MAX_ZOOMED_OBJECTS", max_zoomed_objects)
     frames, runner = [render(time, "blue", *BOTH) for time in range(9)], ColorRunner()
     ids = 7 * create_mask("first", 0) + 3 * create_mask("blue", 0)
     masks = list(segment(frames, [(frames[0], ids)], runner))
     assert list_found_per_frame(masks, 7) == [{"first"}] * 9
     assert list_found_per_frame(masks, 3) == [{"blue"}] * 9
-    assert runner.encoded_count == 9
+    assert runner.encoded_count == 9 * max_zoomed_objects
 
 
 def test_objects_masked_on_different_frames_and_a_class_combine():
@@ -142,3 +146,19 @@ def test_portrait_square_and_wide_frames_get_as_many_pixels(name):
 def test_uncertain_detection_counts_in_an_image_but_not_alone_in_a_video(frame_count, expected):
     frames = [render(time, "second") for time in range(frame_count)]
     assert list_found_per_frame(segment(frames, FOREIGN)) == [expected] * frame_count
+
+
+def test_mask_outside_the_selected_frames_shows_a_class_and_warns():
+    frames = [render(time, *BOTH) for time in range(20)]
+    [support] = read_supports([(0, create_mask("first", 0))], video=FrameSource(frames))
+    options = StageOptions(True, True, QUALITY, "auto")
+    arguments = ColorDetector([support]), [support], options, tqdm(disable=True), ResumePoint()
+    with pytest.warns(UserWarning, match="Object 1 has no mask from the start to the end"):
+        first, *_ = StagedRun(ColorRunner(), *arguments).segment(frames[15:], is_reiterable=True)
+    assert list_found(first.ids, 15) == set(BOTH)
+
+
+def test_every_frame_of_a_long_track_may_have_a_mask():
+    frames = [render(time, *BOTH) for time in range(300)]
+    expected = [create_mask("second", time) for time in range(300)]
+    np.testing.assert_array_equal(list(segment(frames, list(enumerate(expected)))), expected)

@@ -121,7 +121,7 @@ def test_truncated_video_yields_its_whole_frames_and_then_an_error(name, codec, 
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
-def test_selection_has_the_frames_and_names_of_the_whole_video(name, tmp_path):
+def test_selection_has_the_frames_and_names_of_the_whole_video(name, tmp_path, monkeypatch):
     def configure(stream):
         stream.codec_context.gop_size = 7
 
@@ -139,6 +139,9 @@ def test_selection_has_the_frames_and_names_of_the_whole_video(name, tmp_path):
         ({"fps": 60}, range(50)),
     ):
         np.testing.assert_equal(list(Video(path, **options)), [whole[i] for i in indices])
+    monkeypatch.setattr("mmc_jax.media.video.MAX_DECODED_GAP", 5)
+    frames = Video(path).read_frames([3, "00027", 28, 35, 49, 60])
+    np.testing.assert_equal(frames, {x: whole[int(x)] for x in (3, "00027", 28, 35, 49)})
     with pytest.raises(InputError, match="no frame from 5"):
         list(Video(path, start=5))
 

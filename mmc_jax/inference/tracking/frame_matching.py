@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from mmc_jax.errors import IncompleteResult
 from mmc_jax.media.masks import VOID
 from mmc_jax.media.supports import SupportImage
 
+if TYPE_CHECKING:
+    from mmc_jax.media.video import Video
+
+PROBE_LENGTH = 8
+PROBE_CELL_SAMPLES = 256
 THUMBNAIL_LENGTH = 48
 OBJECT_THUMBNAIL_LENGTH = 12
 MIN_CELL_PIXELS = 4  # Smaller thumbnail cells would show compression noise.
@@ -18,7 +25,14 @@ MAX_ASPECT_RATIO_ERROR = 0.03
 # In 8-bit levels of the worst thumbnail cell.
 MAX_COLOR_SHIFT = 48  # Before colours are aligned. Tools differ in YUV matrix and range.
 MAX_ERROR = 14
+MAX_DECODING_ERROR = 1  # Between two readings of the same video frame.
 _LUMA = np.array([0.299, 0.587, 0.114])
+
+# The fractional rows and columns that a probe samples. They are random, so no pattern aliases.
+_PROBE_POSITIONS = (
+    np.indices([PROBE_LENGTH] * 2).reshape(2, -1, 1)
+    + np.random.default_rng(0).random((2, PROBE_LENGTH**2, PROBE_CELL_SAMPLES))
+) / PROBE_LENGTH
 
 type Box = tuple[float, float, float, float]  # Left, top, right and bottom, as fractions.
 
@@ -37,14 +51,17 @@ class _Fingerprint:
     def __init__(self, support: SupportImage) -> None:
         image = Image.fromarray(support.pixels)
         self.aspect_ratio = image.width / image.height
+        self.probe = _create_probe(support.pixels)
+        self.max_probe_shift = MAX_DECODING_ERROR if support.origin == "video" else MAX_COLOR_SHIFT
         self.whole = _create_thumbnail(image)
         ids = np.where(support.ids == VOID, 0, support.ids)
         self.boxes = [_pad_box(spans, image) for spans in ndimage.find_objects(ids) if spans]
         self.objects = [_create_thumbnail(image, box) for box in self.boxes]
 
-    def fits(self, image: Image.Image) -> bool:
+    def may_match(self, aspect_ratio: float, probe: np.ndarray) -> bool:
         return (
-            abs(math.log(image.width / image.height / self.aspect_ratio)) < MAX_ASPECT_RATIO_ERROR
+            abs(math.log(aspect_ratio / self.aspect_ratio)) < MAX_ASPECT_RATIO_ERROR
+            and np.abs(probe - self.probe).max() <= self.max_probe_shift
         )
 
     def compare(self, image: Image.Image, whole: np.ndarray) -> tuple[float, bool]:
@@ -70,7 +87,9 @@ class FrameMatcher:
     def __init__(self, supports: Sequence[SupportImage], force: bool) -> None:
         self.matches: dict[int, Match] = {}  # By support index.
         self._force = force
-        self._candidates = {index: _Fingerprint(support) for index, support in enumerate(supports)}
+        self._candidates = {
+            index: _Fingerprint(x) for index, x in enumerate(supports) if x.origin != "other"
+        }
 
     @property
     def is_finished(self) -> bool:
@@ -78,10 +97,13 @@ class FrameMatcher:
         return not self._candidates
 
     def add_frame(self, frame_index: int, pixels: np.ndarray) -> None:
-        image = Image.fromarray(pixels)
-        candidates = {i: x for i, x in self._candidates.items() if self._force or x.fits(image)}
+        summary = pixels.shape[1] / pixels.shape[0], _create_probe(pixels)
+        candidates = {
+            i: x for i, x in self._candidates.items() if self._force or x.may_match(*summary)
+        }
         if not candidates:
             return
+        image = Image.fromarray(pixels)
         whole = _create_thumbnail(image)
         for index, fingerprint in candidates.items():
             error, is_same = fingerprint.compare(image, whole)
@@ -90,6 +112,28 @@ class FrameMatcher:
                 self.matches[index] = Match(frame_index, error)
                 if error < 1e-6:
                     del self._candidates[index]
+
+
+def include_masked_frames(
+    video: "Video", supports: list[SupportImage], force: bool
+) -> tuple["Video", list[SupportImage]]:
+    """Adds the frames that `supports` show, which `fps` may omit, and marks the other supports."""
+    matcher = FrameMatcher(supports, force)
+    with suppress(IncompleteResult):  # It is raised again after the last result.
+        for frame in type(video)(video.path, video.start, video.end):
+            matcher.add_frame(frame.source_index, frame.pixels)
+            if matcher.is_finished:
+                break
+    return video.include_frames(match.frame_index for match in matcher.matches.values()), [
+        x._replace(origin="other") if index not in matcher.matches and x.origin == "unknown" else x
+        for index, x in enumerate(supports)
+    ]
+
+
+def _create_probe(pixels: np.ndarray) -> np.ndarray:
+    """Estimates a coarse thumbnail, in a time that does not depend on the frame's size."""
+    rows, columns = (_PROBE_POSITIONS * np.reshape(pixels.shape[:2], (2, 1, 1))).astype(int)
+    return pixels[rows, columns].mean(axis=1, dtype=np.float32)
 
 
 def _create_thumbnail(image: Image.Image, box: Box | None = None) -> np.ndarray:

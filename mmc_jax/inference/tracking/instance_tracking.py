@@ -19,12 +19,16 @@ class InstanceTracker:
     A backward pass runs ahead of the forward one and leaves its logits in `directory`.
     """
 
-    def __init__(self, directory: Path, quality: Quality, zooms: bool) -> None:
-        self.masks: dict[int, np.ndarray] = {}  # By frame index.
+    def __init__(self, object_id: int, directory: Path, quality: Quality, zooms: bool) -> None:
+        self.masks: dict[int, np.ndarray] = {}  # The supports' ids, by frame index.
+        self._object_id = object_id
         self._directory, self._quality, self._zooms = directory, quality, zooms
         self._forward: AnyTrack | None = None
         self._backward: AnyTrack | None = None
         directory.mkdir()
+
+    def get_mask(self, index: int) -> np.ndarray:
+        return self.masks[index] == self._object_id
 
     def is_tracked_backwards(self, index: int) -> bool:
         """Whether the nearest masked frame comes after frame `index`."""
@@ -39,7 +43,7 @@ class InstanceTracker:
     def step_backward(self, frame: SamFrame) -> None:
         """Must see the frames for which `needs_backward_step` holds, in descending order."""
         if frame.index in self.masks:
-            self._backward = self._start_track(frame, -1, self.masks[frame.index])
+            self._backward = self._start_track(frame, -1, self.get_mask(frame.index))
             return
         view, logits = _advance(self._backward, frame)
         arrays = view.region, view.input_size, logits.astype(np.float16)
@@ -48,15 +52,14 @@ class InstanceTracker:
     def step_forward(self, frame: SamFrame) -> TrackedView | None:
         """Returns None for a masked frame, whose mask is the result."""
         if frame.index in self.masks:
-            self._forward = self._start_track(frame, 1, self.masks[frame.index])
+            self._forward = self._start_track(frame, 1, self.get_mask(frame.index))
             return None
         if (path := self._get_path(frame)).exists():
             with np.load(path) as archive:
                 spans, input_size, logits = archive.values()
             path.unlink()
-            return frame.crop(Region.from_array(spans), tuple(input_size.tolist())), logits.astype(
-                np.float32
-            )
+            view = frame.crop(Region.from_array(spans), tuple(input_size.tolist()))
+            return view, logits.astype(np.float32)
         return _advance(self._forward, frame)
 
     def get_state(self) -> list[np.ndarray]:
@@ -65,7 +68,7 @@ class InstanceTracker:
 
     def set_state(self, arrays: list[np.ndarray], frame: SamFrame) -> None:
         """Any `frame` serves to create a track, whose state is then replaced."""
-        self._forward = self._start_track(frame, 1, next(iter(self.masks.values())))
+        self._forward = self._start_track(frame, 1, self.get_mask(min(self.masks)))
         self._forward.set_state(arrays)
 
     def _start_track(self, frame: SamFrame, direction: int, mask: np.ndarray) -> AnyTrack:

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from mmc_jax.errors import format_names
 from mmc_jax.inference.detector import Detector
 from mmc_jax.inference.label_map import LabelMap
 from mmc_jax.inference.results import RESUME_INTERVAL, FrameResult, ResumePoint
@@ -27,6 +29,7 @@ from mmc_jax.media.supports import SupportImage
 from mmc_jax.tasks.fewshot_predictor import Canvas
 
 WINDOW_LENGTH = RESUME_INTERVAL  # The most frames that are read ahead of the output.
+MAX_ZOOMED_OBJECTS = 4  # More are faster when they share the features of the whole frame.
 SUPPORT_SOURCES = ("auto", "own", "other")
 
 
@@ -36,6 +39,11 @@ class StageOptions:
     track: bool
     quality: Quality
     support_source: str
+
+    @property
+    def follows(self) -> bool:
+        """Whether an object with a mask on a frame of the video is followed as an instance."""
+        return self.track and self.support_source != "other"
 
 
 class _Frame(NamedTuple):
@@ -58,10 +66,9 @@ class StagedRun:
         self._start = start
         self._runner, self._detector, self._supports = runner, detector, supports
         self._options, self._progress = options, progress
-        searched = supports if options.track and options.support_source != "other" else []
-        self._matcher = FrameMatcher(searched, force=options.support_source == "own")
-        # Several objects share the features of the whole frame instead.
-        self._zooms = len(detector.object_ids) == 1
+        self._searched = supports if options.follows else []
+        self._matcher = FrameMatcher(self._searched, force=options.support_source == "own")
+        self._zooms = len(detector.object_ids) <= MAX_ZOOMED_OBJECTS
         self._input_size: Size | None = None
         self._instances: dict[int, InstanceTracker] = {}
         self._reported_indices: set[int] = set()
@@ -70,11 +77,12 @@ class StagedRun:
         """Yields each frame's result. Reiterable frames are read up to three times."""
         with tempfile.TemporaryDirectory(prefix="mmc-") as name:
             self._instances = {
-                i: InstanceTracker(Path(name, str(i)), self._options.quality, self._zooms)
+                i: InstanceTracker(i, Path(name, str(i)), self._options.quality, self._zooms)
                 for i in self._detector.object_ids
             }
             if is_reiterable:
                 self._search_frames(frames)
+                self._warn_of_omitted_frames()
                 self._track_backwards(self._read_in_reverse(frames, Path(name)))
             for window in self._read_windows(frames, is_searching=not is_reiterable):
                 if not is_reiterable:
@@ -109,13 +117,22 @@ class StagedRun:
                     break
         self._assign_masks()
 
+    def _warn_of_omitted_frames(self) -> None:
+        masked_ids = {i for x in self._searched if x.origin == "video" for i in x.object_ids}
+        if object_ids := sorted(masked_ids.intersection(self._list_class_ids())):
+            warnings.warn(
+                f"Object {format_names(object_ids)} has no mask from the start to the end of this "
+                "part of the video, so every member of its class is marked.",
+                stacklevel=1,
+            )
+
     def _assign_masks(self) -> None:
         for tracker in self._instances.values():
             tracker.masks = {}
         for support_index, (frame_index, _) in self._matcher.matches.items():
             support = self._supports[support_index]
             for object_id in support.object_ids:
-                self._instances[object_id].masks[frame_index] = support.ids == object_id
+                self._instances[object_id].masks[frame_index] = support.ids
 
     def _get_input_size(self, pixels: np.ndarray) -> Size:
         """The video's first frame decides it."""
@@ -201,7 +218,9 @@ class StagedRun:
                     else tracker.step_forward(frame)
                 )
                 if tracked is None:  # The user's own mask outranks every prediction.
-                    margins = resize_map(tracker.masks[frame.index] - np.float32(0.5), frame.size)
+                    margins = resize_map(
+                        tracker.get_mask(frame.index) - np.float32(0.5), frame.size
+                    )
                     labels.add_object(object_id, 4 * MAX_LOGIT * margins)
                 elif tracked[1].max() > 0:
                     pixels, logits = tracked[0].upsample_logits(tracked[1])
