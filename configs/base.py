@@ -90,6 +90,7 @@ def get_config(variant: str = "multigrid") -> ConfigDict:
     evaluation.runs = 5  # Independent draws of the supports.
     evaluation.episode_count = 0  # Class-balanced episodes per run. 0 makes every video a query.
     evaluation.redraw_supports = False  # For each query video, instead of once per class.
+    evaluation.training_supports = False  # From the images that data.holdout_modulus keeps.
     evaluation.min_mask_share = 0.0
     evaluation.seed = 0
     evaluation.voting = "peak"  # peak or mean.

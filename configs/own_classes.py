@@ -20,5 +20,6 @@ def get_config(variant: str = "coco") -> ConfigDict:
     config.train.steps = 200
     config.train.learning_rate = 5e-4
     config.train.feature_cache_gigabytes = 2.0
+    config.eval.training_supports = True
     config.eval.episode_count = 40
     return config

@@ -18,6 +18,7 @@ from mmc_jax.data_pipelines.annotations import (
     parse_file_name,
 )
 from mmc_jax.data_pipelines.image_encoding import encode_image
+from mmc_jax.data_pipelines.index_masks import split_ids
 from mmc_jax.errors import InputError, format_names
 from mmc_jax.files import compute_sha256, report_malformed_file
 from mmc_jax.media.images import format_size, list_visible_entries
@@ -72,7 +73,7 @@ class ActionVideo(NamedTuple):
                 f"{path} is {format_size(labels.shape)}, but {self.path} is "
                 f"{format_size(window[0].shape)}. Use the clips of clips320H."
             )
-        masks = {int(label): labels == label for label in np.unique(labels) if label}
+        masks = split_ids(labels, (0,))
         image, *following = (encode_image(pixels, "JPEG") for pixels in window)
         return SourceFrame(path.stem, (len(labels), labels.shape[1]), image, masks, (), following)
 

@@ -18,7 +18,14 @@ from mmc_jax.errors import InputError, format_names
 from mmc_jax.files import report_malformed_file
 from mmc_jax.storage import is_file
 
-ANNOTATION_NAMES = ("instances.json", "instances_train2017.json", "instances_train2014.json")
+ANNOTATION_NAMES = (
+    "instances.json",
+    "instances_train2017.json",
+    "instances_train2014.json",
+    "instances_default.json",  # CVAT's.
+    "result.json",  # Label Studio's.
+    "_annotations.coco.json",  # Roboflow's.
+)
 
 
 def find_annotation_file(source: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +18,12 @@ from mmc_jax.data_pipelines import (
     ref_youtube_vos,
     youtube_vis,
 )
+from mmc_jax.data_pipelines.index_writing import write_index
 from mmc_jax.data_pipelines.record_index import (
     INDEX_FILENAME,
     METADATA_FILENAME,
     RecordIndex,
     read_index,
-    write_index,
 )
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import compute_sha256, read_json
@@ -122,8 +123,8 @@ def _build_records(
         annotations=annotations, metadata=metadata, beam_flags=beam_flags, data_dir=data_directory
     )
     # TFDS writes to a temporary directory and renames it, so a failure leaves no dataset.
-    # It also creates a download directory, although nothing is downloaded.
-    with tempfile.TemporaryDirectory() as download_directory:
+    # It also creates a download directory, and announces a download, although there is none.
+    with tempfile.TemporaryDirectory() as download_directory, redirect_stdout(None):
         download_config = tfds.download.DownloadConfig(try_download_gcs=False)
         builder.download_and_prepare(
             download_dir=download_directory, download_config=download_config

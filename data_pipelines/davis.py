@@ -10,9 +10,11 @@ import numpy as np
 
 from mmc_jax.data_pipelines.annotations import Annotations, SourceFrame
 from mmc_jax.data_pipelines.image_encoding import read_encoded_image
+from mmc_jax.data_pipelines.index_masks import check_mask_size, open_index_mask, split_ids
 from mmc_jax.errors import InputError, format_names
 from mmc_jax.files import compute_sha256, read_json, report_malformed_file
-from mmc_jax.media.images import format_size, list_images, list_visible_entries, open_image
+from mmc_jax.media.images import list_images, list_visible_entries
+from mmc_jax.media.mask_arrays import list_values
 from mmc_jax.media.masks import VOID, MaskReader
 
 LABELS_FILENAME = "labels.json"
@@ -44,7 +46,7 @@ def read_annotations(path: Path, source: Path) -> Annotations:
         if unpaired := [x for stem, x in masks.items() if stem not in frames]:
             raise InputError(f"{frame_root / name} has no frame for {format_names(unpaired, 3)}.")
         videos.append(IndexedVideo(name, [frames[stem] for stem in masks], list(masks.values())))
-        class_ids.update(i for x in masks.values() for i in np.unique(_read_ids(x)).tolist())
+        class_ids.update(i for x in masks.values() for i in list_values(_read_ids(x)).tolist())
     if not (class_ids := class_ids - {0, VOID}):
         raise InputError(f"{path} has no masks. Put them in VIDEO/FRAME.png.")
     names = {i: f"class {i}" for i in sorted(class_ids)}
@@ -72,29 +74,12 @@ class IndexedVideo(NamedTuple):
 
 def _read_frame(path: Path, mask_path: Path) -> list[SourceFrame]:
     (image, size), ids = read_encoded_image(path), _read_ids(mask_path)
-    if ids.shape != size:
-        raise InputError(
-            f"{mask_path} is {format_size(ids.shape)}, but {path} is {format_size(size)}. Export "
-            "the mask at the frame's size."
-        )
-    return [
-        SourceFrame(
-            path.stem,
-            size,
-            image,
-            {i: ids == i for i in np.unique(ids).tolist() if i not in (0, VOID)},
-        )
-    ]
+    check_mask_size(mask_path, ids, path, size)
+    return [SourceFrame(path.stem, size, image, split_ids(ids, (0, VOID)))]
 
 
 def _read_ids(path: Path) -> np.ndarray:
-    """Frames are read in parallel, so colours could not be numbered consistently."""
-    image = open_image(path, path.read_bytes())
-    if image.mode not in ("P", "L", "1"):
-        raise InputError(
-            f"{path} is {image.mode}. Save it as a palette or greyscale PNG of class ids."
-        )
-    return MaskReader().convert_image(image, path)
+    return MaskReader().convert_image(open_index_mask(path), path)
 
 
 def _list_masks(directory: Path) -> Iterator[tuple[str, dict[str, Path]]]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from mmc_jax.data_pipelines.annotations import Annotations, SourceFrame, parse_file_name
 from mmc_jax.data_pipelines.image_encoding import read_encoded_image
+from mmc_jax.data_pipelines.index_masks import check_mask_size, open_index_mask, split_ids
 from mmc_jax.errors import InputError
 from mmc_jax.files import compute_sha256, read_json, report_malformed_file
-from mmc_jax.media.images import format_size, open_image
 from mmc_jax.media.run_length import decode_segmentation
 from mmc_jax.tasks.expressions import DescribedVideo, Expression, Split
 
@@ -46,8 +46,10 @@ class ObjectVideo(NamedTuple):
                     f"mask_dict.json has an invalid mask for {path}: {error}. Download it again."
                 ) from error
         if self.mask_paths:
-            ids = _read_palette_mask(self.mask_paths[index], path, size)
-            masks = {int(object_id): ids == object_id for object_id in np.unique(ids) if object_id}
+            if not (mask_path := self.mask_paths[index]).exists():
+                raise InputError(f"{path} has no mask at {mask_path}. Extract the whole archive.")
+            check_mask_size(mask_path, ids := np.asarray(open_index_mask(mask_path)), path, size)
+            masks = split_ids(ids, (0,))
         return [SourceFrame(path.stem, size, image, masks)]
 
 
@@ -103,15 +105,3 @@ def check_name(name: str, path: Path) -> str:
     if parse_file_name(name, path).parts != (name,):
         raise InputError(f"{path} has the name {name!r}, which is no plain file name. Correct it.")
     return name
-
-
-def _read_palette_mask(path: Path, frame_path: Path, size: tuple[int, int]) -> np.ndarray:
-    if not path.exists():
-        raise InputError(f"{frame_path} has no mask at {path}. Extract the whole archive.")
-    image = open_image(path, path.read_bytes())
-    if image.mode not in ("P", "L") or (image.height, image.width) != size:
-        raise InputError(
-            f"{path} is {image.mode} at {format_size((image.height, image.width))}, but must be a "
-            f"palette PNG of its frame's size, {format_size(size)}. Use the distributed masks."
-        )
-    return np.asarray(image)

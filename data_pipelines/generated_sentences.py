@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from pycocotools import mask as coco_mask
 
 from mmc_jax.files import write_json
+from mmc_jax.media.run_length import encode_run_lengths
 
 VIDEO_COUNTS = {"train": 750, "valid_u": 40}
 FRAME_SIZE = (128, 128)
@@ -22,10 +22,8 @@ def render_video(
     rng = np.random.default_rng(seed)
     radius, moving = rng.uniform(17, 20), int(rng.integers(DISC_COUNT))
     while True:
-        angle, tracks = (
-            rng.uniform(0, 2 * np.pi),
-            rng.uniform(20, 108, (DISC_COUNT, 1, 2)).repeat(FRAME_COUNT, 1),
-        )
+        angle = rng.uniform(0, 2 * np.pi)
+        tracks = rng.uniform(20, 108, (DISC_COUNT, 1, 2)).repeat(FRAME_COUNT, 1)
         tracks[moving] += STEP_LENGTH * np.outer(
             np.arange(FRAME_COUNT) - FRAME_COUNT // 2, (np.sin(angle), np.cos(angle))
         )
@@ -65,21 +63,14 @@ def write_dataset(
         videos, run_lengths = {}, {}
         for index in range(video_count):
             frames, masks, sentences = render_video([split_index, index])
-            frames, masks = (
-                frames.repeat(zoom, 1).repeat(zoom, 2),
-                masks.repeat(zoom, 2).repeat(zoom, 3),
-            )
+            frames = frames.repeat(zoom, 1).repeat(zoom, 2)
+            masks = masks.repeat(zoom, 2).repeat(zoom, 3)
             name, stems = f"video_{index:04d}", [f"{time:05d}" for time in range(FRAME_COUNT)]
             (frame_directory := directory / split / "JPEGImages" / name).mkdir(parents=True)
             for stem, frame in zip(stems, frames, strict=True):
                 Image.fromarray(frame).save(frame_directory / f"{stem}.jpg", quality=90)
             for disc, disc_masks in enumerate(masks):
-                encoded = coco_mask.encode(
-                    np.asfortranarray(disc_masks.transpose(1, 2, 0), np.uint8)
-                )
-                run_lengths[DISC_COUNT * index + disc] = [
-                    x | {"counts": x["counts"].decode()} for x in encoded
-                ]
+                run_lengths[DISC_COUNT * index + disc] = [*map(encode_run_lengths, disc_masks)]
             expressions = {
                 key: {"exp": text, "anno_id": [DISC_COUNT * index + disc for disc in discs]}
                 for key, (text, discs) in sentences.items()

@@ -42,7 +42,7 @@ def read_annotations(path: Path, source: Path) -> Annotations:
 
 
 def _list_splits(source: Path) -> list[str]:
-    """The sentences of every split come in one archive, so its frames say which are wanted."""
+    """The sentences of every split come in one archive, so its frames say which to read."""
     return [
         x
         for x in SPLITS
@@ -51,11 +51,9 @@ def _list_splits(source: Path) -> list[str]:
 
 
 def _read_split(source: Path, name: str) -> SourceSplit:
-    path, test_path, has_masks = (
-        _get_meta_path(source, name),
-        _get_meta_path(source, "test"),
-        name == "train",
-    )
+    path = _get_meta_path(source, name)
+    test_path = _get_meta_path(source, "test")
+    has_masks = name == "train"
     entries = list(read_meta_expressions(path, "obj_id" if has_masks else None))
     if name == "valid" and test_path.exists():
         test_videos = {video for video, _, _ in read_meta_expressions(test_path, None)}

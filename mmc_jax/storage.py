@@ -52,5 +52,17 @@ def copy_to_local(path: Path) -> Iterator[Path]:
         yield copy
 
 
+@contextmanager
+def write_locally(path: Path) -> Iterator[Path]:
+    """Yields `path`, or a temporary file that is then copied to it if it is in a bucket."""
+    if not is_remote(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="mmc-") as name:
+        yield (local_path := Path(name, path.name))
+        with local_path.open("rb") as source, path.open("wb") as target:
+            shutil.copyfileobj(source, target)
+
+
 def get_cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mmc_jax"

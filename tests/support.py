@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmc_jax.cli import experiment
 from mmc_jax.cli.config_files import load_config
+from mmc_jax.cli.fewshot.settings import get_architecture, get_preprocessing
 from mmc_jax.tasks.catalog import Catalog
 from mmc_jax.weights.backbone_weights import load_backbone
 from mmc_jax.weights.model_config import ModelConfig, TrainingRecord
@@ -53,11 +53,11 @@ def create_random_tensors(shapes, seed=0):
 
 def create_stored_model(variant):
     config = load_config(f"quickstart:{variant}", {})
-    architecture = experiment.get_architecture(config)
+    architecture = get_architecture(config)
     shapes = get_tensor_shapes(create_abstract_model(architecture))
     backbone, origin = load_backbone(architecture.backbone, "random", shapes, seed=0)
     training = TrainingRecord(1, "untrained")
-    model_config = ModelConfig(architecture, experiment.get_preprocessing(config), origin, training)
+    model_config = ModelConfig(architecture, get_preprocessing(config), origin, training)
     return StoredModel(model_config, create_random_tensors(shapes) | backbone, "the test model")
 
 

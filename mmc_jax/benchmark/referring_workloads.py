@@ -68,10 +68,8 @@ def create_inference(settings: ReferringSettings, sentence_count: int = 1) -> Wo
     predictor = ReferringPredictor(
         settings.create_model(), normalize_frames, settings.step_options.dtype
     )
-    frames, size = (
-        create_images(FRAME_COUNT, FRAME_SIZE),
-        settings.preprocessing.get_input_size(FRAME_SIZE),
-    )
+    frames = create_images(FRAME_COUNT, FRAME_SIZE)
+    size = settings.preprocessing.get_input_size(FRAME_SIZE)
 
     def run() -> object:
         texts = [predictor.encode_text(TOKEN_IDS) for _ in range(sentence_count)]

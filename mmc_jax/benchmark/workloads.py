@@ -126,10 +126,8 @@ def create_training(settings: TrainingSettings) -> Workload:
         settings.batch_size, jax.device_count(), settings.step_options.accumulation_steps
     )
     task, optimizer = settings.create_task(), optax.adamw(1e-3)
-    mesh, batch = (
-        create_mesh(settings.shard_count),
-        jax.tree.map(np.ascontiguousarray, settings.create_batch()),
-    )
+    mesh = create_mesh(settings.shard_count)
+    batch = jax.tree.map(np.ascontiguousarray, settings.create_batch())
     structure, params, frozen = split_model(settings.create_model(), task)
     state, frozen = create_train_state(params, optimizer, mesh), shard_variables(frozen, mesh)
     train_step = create_train_step(task, structure, optimizer, mesh, settings.step_options)

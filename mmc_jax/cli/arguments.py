@@ -9,6 +9,7 @@ from mmc_jax.cli.segment_arguments import add_segment_arguments, check_segment_a
 
 CLUSTER_FLAGS = ("coordinator", "process_count", "process_index")
 OVERRIDE_PREFIX = "--config."
+SENTENCE_DATASETS = ("mevis", "ref_youtube_vos", "ref_davis")
 BENCHMARK_WORK = ("inference", "tracking", "training", "pipeline", "evaluation")
 
 
@@ -144,7 +145,7 @@ def _create_parser() -> argparse.ArgumentParser:
     )
     command.add_argument(
         "dataset",
-        choices=("youtube_vis", "coco", "davis", "a2d", "mevis", "ref_youtube_vos", "ref_davis"),
+        choices=("youtube_vis", "coco", "davis", "a2d", *SENTENCE_DATASETS),
         help="the layout",
     )
     add_path(

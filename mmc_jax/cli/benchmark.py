@@ -9,8 +9,10 @@ from mmc_jax.benchmark.measurement import Measurement
 from mmc_jax.benchmark.referring_workloads import ReferringSettings
 from mmc_jax.benchmark.suite import describe_devices, measure_work, run_isolated
 from mmc_jax.benchmark.workloads import Settings, TrainingSettings
-from mmc_jax.cli import experiment, referring_experiment
+from mmc_jax.cli import experiment
 from mmc_jax.cli.config_files import load_config
+from mmc_jax.cli.fewshot import settings as fewshot_settings
+from mmc_jax.cli.referring import settings as referring_settings
 from mmc_jax.errors import InputError
 from mmc_jax.files import write_json
 from mmc_jax.weights.model_config import REFERRING_TASK
@@ -55,9 +57,8 @@ def run(arguments: Namespace) -> None:
 
 
 def _is_timed(work: str, config: ConfigDict, arguments: Namespace) -> bool:
-    if (
-        config.task == REFERRING_TASK
-    ):  # Its full training step needs more memory than most hosts have.
+    if config.task == REFERRING_TASK:
+        # Its full training step needs more memory than most hosts have.
         return work != "tracking" and (work != "training" or bool(arguments.config))
     return work != "tracking" or config.stages.track or arguments.work == [work]
 
@@ -66,17 +67,17 @@ def get_settings(config: ConfigDict, mask_share: float = Settings.mask_share) ->
     experiment.check_ranges(config)
     if config.task == REFERRING_TASK:
         return ReferringSettings(
-            referring_experiment.get_architecture(config),
-            referring_experiment.get_preprocessing(config),
-            referring_experiment.get_augmentation(config),
+            referring_settings.get_architecture(config),
+            referring_settings.get_preprocessing(config),
+            referring_settings.get_augmentation(config),
             experiment.get_step_options(config),
             config.train.batch_size,
             config.data.clip_length,
             config.mesh.shard_count,
         )
     return Settings(
-        experiment.get_architecture(config),
-        experiment.get_preprocessing(config),
+        fewshot_settings.get_architecture(config),
+        fewshot_settings.get_preprocessing(config),
         experiment.get_step_options(config),
         config.train.batch_size,
         config.train.shots,

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from mmc_jax.cli import experiment, referring_experiment
 from mmc_jax.cli.config_files import load_config
+from mmc_jax.cli.fewshot import settings as fewshot_settings
+from mmc_jax.cli.referring import settings as referring_settings
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import check_outputs_absent
 from mmc_jax.tasks.catalog import FOLDS
@@ -45,15 +46,15 @@ def run(arguments: Namespace) -> None:
 
 def _import_checkpoint(path: Path, config: ConfigDict) -> AnyStoredModel:
     if config.task == REFERRING_TASK:
-        architecture = referring_experiment.get_architecture(config)
+        architecture = referring_settings.get_architecture(config)
         return referring_model.import_checkpoint(
-            path, architecture, referring_experiment.get_preprocessing(config)
+            path, architecture, referring_settings.get_preprocessing(config)
         )
     check_choice("data.fold", config.data.fold, (*FOLDS, None))
     return import_checkpoint(
         path,
-        experiment.get_architecture(config),
-        experiment.get_preprocessing(config),
+        fewshot_settings.get_architecture(config),
+        fewshot_settings.get_preprocessing(config),
         config.model.backbone_weights,
         config.data.fold,
         config.seed,

@@ -1,26 +1,19 @@
-"""Translating a config into the explicit arguments that the library takes."""
+"""Translating the settings that all tasks share into the library's arguments."""
 
-import dataclasses
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
 from mmc_jax.cli.config_files import flatten_config
 from mmc_jax.errors import InputError, check_choice, check_minimum
 from mmc_jax.evaluation.fewshot import PROTOCOLS
-from mmc_jax.evaluation.segment_protocol import SegmentVideo
-from mmc_jax.inference.segmenter import Segmenter
 from mmc_jax.inference.tracking.quality import QUALITIES
-from mmc_jax.models.architecture import Architecture
 from mmc_jax.processes import run_on_main_process
 from mmc_jax.storage import to_path
-from mmc_jax.tasks.preprocessing import Preprocessing
 from mmc_jax.tasks.voting import VOTING_RULES
 from mmc_jax.training.step import StepOptions
 from mmc_jax.weights.model_config import FEWSHOT_TASK, REFERRING_TASK
-from mmc_jax.weights.model_directory import StoredModel
 
 if TYPE_CHECKING:
     from mmc_jax.data_pipelines.record_index import RecordIndex
@@ -41,12 +34,8 @@ MINIMUM_VALUES = {
 }
 
 
-def get_architecture(config: ConfigDict) -> Architecture:
-    return Architecture(**{k: v for k, v in config.model.items() if not k.endswith("_weights")})
-
-
-def get_preprocessing(config: ConfigDict) -> Preprocessing:
-    return Preprocessing(config.data.image_size, config.data.resize_mode)
+def get_architecture_fields(config: ConfigDict) -> dict[str, Any]:
+    return {key: value for key, value in config.model.items() if not key.endswith("_weights")}
 
 
 def get_step_options(config: ConfigDict) -> StepOptions:
@@ -62,12 +51,6 @@ def check_ranges(config: ConfigDict, sections: tuple[str, ...] = ("train", "eval
         check_choice("eval.protocol", config.eval.protocol, (*PROTOCOLS, "segment"))
         check_choice("eval.voting", config.eval.voting, VOTING_RULES)
         check_choice("eval.quality", config.eval.quality, QUALITIES)
-
-
-def create_segment_function(config: ConfigDict, model: StoredModel) -> SegmentVideo:
-    stages, segmenter = model.config.stages, Segmenter(model, config.dtype)
-    voting = None if stages.refine or stages.track else config.eval.voting
-    return partial(segmenter.segment_video, quality=config.eval.quality, voting=voting)
 
 
 def open_configured_dataset(config: ConfigDict, workdir: Path) -> "RecordIndex":
@@ -95,37 +78,6 @@ def open_configured_dataset(config: ConfigDict, workdir: Path) -> "RecordIndex":
             "frames. Set data.name to a2d."
         )
     return index
-
-
-def check_model_settings(config: ConfigDict, model: StoredModel, *, fine_tuning: bool) -> None:
-    """Refuses a config that describes another model.
-
-    Fine-tuning may change the settings that leave the tensors' meaning intact.
-    """
-    architecture, preprocessing = model.config.architecture, model.config.preprocessing
-    stored = {f"model.{key}": value for key, value in dataclasses.asdict(architecture).items()}
-    del stored["model.dropout_rate"]
-    if fine_tuning or not architecture.has_clip_decoder:
-        del stored["model.clip_length"]
-    if not fine_tuning:
-        stored["data.image_size"] = preprocessing.image_size
-        stored["data.resize_mode"] = preprocessing.resize_mode
-    if not fine_tuning and model.config.training.fold is not None:
-        stored["data.fold"] = model.config.training.fold
-    differences = [
-        f"{key} is {config[key]!r}, but the model has {value!r}"
-        for key, value in stored.items()
-        if key.partition(".")[2] in config[key.partition(".")[0]] and config[key] != value
-    ]
-    # The model's own backbone always runs, so only an explicit request for another is an error.
-    requested, origin = config.model.backbone_weights, model.config.backbone_weights
-    if requested not in ("imagenet", origin.kind, origin.name) and not (
-        origin.kind == "checkpoint" or Path(requested).name == origin.name
-    ):
-        differences.append(
-            f"model.backbone_weights is {requested!r}, but the model has {origin.name!r}"
-        )
-    check_no_differences(model.source, differences)
 
 
 def check_no_differences(source: str, differences: list[str]) -> None:

@@ -4,6 +4,7 @@ import shlex
 from argparse import Namespace
 from functools import partial
 
+from mmc_jax.cli.arguments import SENTENCE_DATASETS
 from mmc_jax.data_pipelines.datasets import prepare_dataset
 from mmc_jax.data_pipelines.records import read_objects
 from mmc_jax.errors import InputError
@@ -16,11 +17,7 @@ def run(arguments: Namespace) -> None:
         flags = None if arguments.beam_options is None else shlex.split(arguments.beam_options)
     except ValueError as error:
         raise InputError(f"--beam_options is not valid: {error}. Check its quotes.") from error
-    if arguments.export_masks and arguments.dataset not in (
-        "mevis",
-        "ref_youtube_vos",
-        "ref_davis",
-    ):
+    if arguments.export_masks and arguments.dataset not in SENTENCE_DATASETS:
         raise InputError(
             f"--export_masks is for datasets with sentences, not for {arguments.dataset}."
         )

@@ -62,9 +62,8 @@ def run(arguments: Namespace) -> None:
     mesh = create_mesh(config.mesh.shard_count)
     check_batch_size(settings.batch_size, mesh.size, settings.accumulation_steps)
     check_shared_directory(workdir)
-    recipe: Recipe = importlib.import_module(f"mmc_jax.cli.{config.task}_training").create_recipe(
-        config, workdir
-    )
+    task_module = importlib.import_module(f"mmc_jax.cli.{config.task}.training")
+    recipe: Recipe = task_module.create_recipe(config, workdir)
     run_settings, step_count = _get_run_settings(config, recipe), recipe.schedule.steps
     check_same_settings(
         run_settings | {key: config[key] for key in SYNCHRONIZED_SETTINGS} | {"steps": step_count}

@@ -55,6 +55,7 @@ def list_differences(result: Result) -> list[str]:
         ("the protocol", evaluation["protocol"], "danet"),
         ("the shot count", evaluation["shots"], 5),
         ("the drawing of supports per video", evaluation.get("redraw_supports", False), False),
+        ("the use of training supports", evaluation.get("training_supports", False), False),
     ]
     if result["task"] == ACTION_TASK:
         conditions = [

@@ -38,11 +38,9 @@ SUB_VIDEO_SCORES = {
 def format_referring_results(results: dict[str, Result]) -> str:
     rows = []
     for name, result in results.items():
-        dataset, evaluation, model = (
-            result["dataset"],
-            result["evaluation"],
-            result["model"]["architecture"],
-        )
+        dataset = result["dataset"]
+        evaluation = result["evaluation"]
+        model = result["model"]["architecture"]
         conditions = [
             f"{model['variant']}, {model['backbone']}",
             dataset["release"],

@@ -1,15 +1,15 @@
 """The zip that a benchmark's server takes."""
 
 import io
-import shutil
-import tempfile
 import zipfile
 from pathlib import Path
 
 from PIL import Image
 
 from mmc_jax.errors import InputError
+from mmc_jax.files import replace_atomically
 from mmc_jax.media.images import format_size
+from mmc_jax.storage import write_locally
 from mmc_jax.tasks.catalog import Catalog
 from mmc_jax.tasks.expressions import Split
 
@@ -21,18 +21,18 @@ def write_submission(
 ) -> int:
     """Checks that every expression has every frame at its size. Returns the number of masks."""
     count = 0
-    with tempfile.TemporaryFile() as file:  # A zip needs to seek, which a bucket cannot.
-        with zipfile.ZipFile(file, "w") as archive:
-            for video in split.videos:
-                for frame in catalog.get_video_frames(video.video_index):
-                    for expression in video.expressions:
-                        name = f"{video.name}/{expression.name}/{catalog.frame_names[frame]}.png"
-                        data = _read_checked_mask(mask_root / name, catalog.get_frame_size(frame))
-                        archive.writestr(PREFIXES[benchmark] + name, data)
-                        count += 1
-        file.seek(0)
-        with path.open("wb") as output:
-            shutil.copyfileobj(file, output)
+    with (
+        replace_atomically(path) as temporary_path,
+        write_locally(temporary_path) as local_path,  # A zip needs to seek, which a bucket cannot.
+        zipfile.ZipFile(local_path, "w") as archive,
+    ):
+        for video in split.videos:
+            for frame in catalog.get_video_frames(video.video_index):
+                for expression in video.expressions:
+                    name = f"{video.name}/{expression.name}/{catalog.frame_names[frame]}.png"
+                    data = _read_checked_mask(mask_root / name, catalog.get_frame_size(frame))
+                    archive.writestr(PREFIXES[benchmark] + name, data)
+                    count += 1
     return count
 
 

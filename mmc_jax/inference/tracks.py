@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pycocotools import mask as coco_mask
 from scipy import ndimage
 
 from mmc_jax.inference.results import FrameResult
+from mmc_jax.media.run_length import encode_run_lengths
 from mmc_jax.media.video import Frame
 
 TRACKS_FILENAME = "tracks.csv"
@@ -69,8 +69,7 @@ class TrackWriter:
                     round(entry.confidence, 4),
                 ]
             )
-            encoded = coco_mask.encode(mask.view(np.uint8))
-            text = json.dumps({"size": mask.shape, "counts": encoded["counts"].decode()})
+            text = json.dumps(encode_run_lengths(mask))
             row = object_id, self._frame_count, entry.confidence, text
             self._masks.execute("INSERT INTO masks VALUES (?, ?, ?, ?)", row)
             self.class_ids[object_id] = entry.class_id

@@ -109,10 +109,8 @@ class DeformableAttention(nnx.Module):
     def locate_samples(
         self, queries: Tokens, references: Array, sizes: Sequence[Size]
     ) -> tuple[Locations, Weights]:
-        shape, references = (
-            (*queries.shape[:2], *self.sample_shape),
-            references[:, :, None, :, None],
-        )
+        shape = (*queries.shape[:2], *self.sample_shape)
+        references = references[:, :, None, :, None]
         logits = self.attention_weights(queries).reshape(*shape[:3], -1)
         scale = (
             references[..., 2:] / (2 * shape[-1])

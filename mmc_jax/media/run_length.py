@@ -1,10 +1,16 @@
-"""Decoding COCO-style masks: run lengths and polygons."""
+"""COCO-style masks: run lengths and polygons."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco_mask
+
+
+def encode_run_lengths(mask: np.ndarray) -> dict[str, Any]:
+    """Returns COCO's compressed form of a boolean mask, ready for JSON."""
+    encoded = coco_mask.encode(np.asfortranarray(mask).view(np.uint8))
+    return {"size": list(mask.shape), "counts": encoded["counts"].decode()}
 
 
 def decode_segmentation(segmentation: Any, size: tuple[int, int]) -> np.ndarray:

@@ -43,10 +43,8 @@ def read_annotation_files(source: Path) -> list[AnnotatedImage]:
     root, paths = source.parent, [source]
     if source.is_dir():
         directories = [x for x in (source, source / "annotations") if x.is_dir()]
-        root, paths = (
-            source,
-            [x for directory in directories for x in list_visible_entries(directory)],
-        )
+        root = source
+        paths = [x for directory in directories for x in list_visible_entries(directory)]
     elif root.name == "annotations":
         root = root.parent
     images: list[AnnotatedImage] = []

@@ -76,10 +76,8 @@ def run_deformable_attention(case: Case) -> Arrays:
 
 def run_network(case: Case, stored: StoredReferringModel | None) -> Arrays:
     model = _build_model(case, stored)
-    frames, token_ids = (
-        move_channels_last(case.inputs["frames"]),
-        np.array(case.settings["token_ids"], np.int32),
-    )
+    frames = move_channels_last(case.inputs["frames"])
+    token_ids = np.array(case.settings["token_ids"], np.int32)
     predictor = ReferringPredictor(model, normalize=lambda x: x)
     clip, text = predictor.encode_clip(list(frames)), predictor.encode_text(token_ids.tolist())
     found = predictor.find_objects(clip, text)

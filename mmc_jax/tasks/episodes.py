@@ -2,11 +2,12 @@
 
 import zlib
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
+from mmc_jax.errors import InputError
 from mmc_jax.tasks.catalog import Catalog, ClassVideo
 
 
@@ -144,4 +145,38 @@ def sample_independent_episodes(
             episodes.append(
                 EvaluationEpisode(run, class_id, draw_supports(rng, others, shots), [query])
             )
+    return episodes
+
+
+def sample_held_out_episodes(
+    held_out: Catalog,
+    training: Catalog,
+    class_ids: list[int],
+    shots: int,
+    run_count: int,
+    seed: int,
+    max_count: int,
+) -> list[EvaluationEpisode]:
+    """Per run, each video of `held_out` is a query at most once, with supports from `training`.
+
+    The classes take turns until there are `max_count` episodes, unless that is 0.
+    """
+    episodes: list[EvaluationEpisode] = []
+    for run in range(run_count):
+        rng, class_episodes = np.random.default_rng([seed, run]), []
+        for class_id in class_ids:
+            videos, members = training.class_videos[class_id], []
+            candidates = np.array(list(videos), int)
+            for query in rng.permutation(list(held_out.class_videos[class_id])).tolist():
+                chosen = rng.choice(candidates, min(shots + 1, len(videos)), replace=False)
+                if others := [videos[i] for i in chosen if i != query]:
+                    supports = draw_supports(rng, others, shots)
+                    members.append(EvaluationEpisode(run, class_id, supports, [query]))
+            class_episodes.append(members)
+        episodes += [x for x in chain(*zip_longest(*class_episodes)) if x][: max_count or None]
+    if not episodes:
+        raise InputError(
+            "No class has both a training video and a held-out one. Lower data.holdout_modulus, "
+            "or add videos."
+        )
     return episodes

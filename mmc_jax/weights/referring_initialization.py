@@ -9,6 +9,7 @@ import numpy as np
 from mmc_jax.errors import InputError
 from mmc_jax.models.referring.architecture import ReferringArchitecture
 from mmc_jax.models.referring.swin import SWIN_SIZES
+from mmc_jax.weights.backbone_weights import IMAGENET_REPOSITORIES
 from mmc_jax.weights.hub import download_file
 from mmc_jax.weights.referring_model import ROBERTA_REPOSITORY, get_network_shapes
 from mmc_jax.weights.referring_names import BACKBONE_PREFIX, TEXT_PREFIX
@@ -16,7 +17,7 @@ from mmc_jax.weights.tensor_files import SUFFIXES, read_tensors
 from mmc_jax.weights.torch_layout import Shapes, Tensors, check_tensors
 
 PRETRAINED_BACKBONES = {
-    "resnet50": "timm/resnet50.tv_in1k",
+    "resnet50": IMAGENET_REPOSITORIES["resnet50"],
     "swin_t": "timm/swin_tiny_patch4_window7_224.ms_in1k",
     "swin_s": "timm/swin_small_patch4_window7_224.ms_in1k",
     "swin_b": "timm/swin_base_patch4_window7_224.ms_in22k",

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from mmc_jax.errors import InputError, check_choice
 from mmc_jax.files import replace_atomically
-from mmc_jax.storage import is_file, is_remote
+from mmc_jax.storage import is_file, is_remote, write_locally
 from mmc_jax.weights.torch_layout import Tensors
 
 SUFFIXES = (".safetensors", ".pt", ".pth", ".pyth")
@@ -52,17 +52,21 @@ def read_tensors(path: Path) -> Tensors:
 
 def write_tensors(path: Path, tensors: Tensors, wrapper_key: str | None = None) -> None:
     """A PyTorch file holds the state dict under `wrapper_key`, if that is given."""
-    with replace_atomically(path) as temporary_path:
-        if is_safetensors(path):
-            contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-            # save_file would create the file readable by its owner only.
-            temporary_path.write_bytes(safetensors.numpy.save(contiguous))
-        else:
-            torch = _import_torch(path)
-            buffer = io.BytesIO()
-            state = {name: torch.tensor(x) for name, x in tensors.items()}
-            torch.save({wrapper_key: state} if wrapper_key else state, buffer)
-            temporary_path.write_bytes(buffer.getvalue())
+    arrays = {name: np.require(x, requirements=["C", "W"]) for name, x in tensors.items()}
+    with replace_atomically(path) as temporary_path, write_locally(temporary_path) as local_path:
+        try:
+            if is_safetensors(path):
+                local_path.touch()
+                mode = local_path.stat().st_mode
+                safetensors.numpy.save_file(arrays, local_path)
+                local_path.chmod(mode)  # save_file makes it readable by its owner only.
+            else:
+                torch = _import_torch(path)
+                state = {name: torch.from_numpy(x) for name, x in arrays.items()}
+                with local_path.open("wb") as file:
+                    torch.save({wrapper_key: state} if wrapper_key else state, file)
+        except (safetensors.SafetensorError, RuntimeError) as error:  # Their I/O errors.
+            raise OSError(f"Cannot write {path}: {error.__context__ or error}") from error
 
 
 def _read_safetensors(path: Path) -> Tensors:

@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from mmc_jax import InputError, Segmenter
-from mmc_jax.cli import experiment
 from mmc_jax.cli.config_files import load_config
+from mmc_jax.cli.fewshot.settings import get_architecture
 from mmc_jax.cli.main import main
 from mmc_jax.data_pipelines import generated_actions
 from mmc_jax.data_pipelines.a2d import CLASS_NAMES
@@ -174,9 +174,7 @@ def test_support_clip_is_a_video_file_or_a_frame_directory(segmenter, tmp_path, 
 
 
 def test_x3d_weights_come_from_a_whole_file_or_are_asked_for(tmp_path):
-    shapes = get_tensor_shapes(
-        create_abstract_model(experiment.get_architecture(load_config("a2d", {})))
-    )
+    shapes = get_tensor_shapes(create_abstract_model(get_architecture(load_config("a2d", {}))))
     with pytest.raises(InputError, match=r"Download https://\S+/X3D_M\.pyth"):
         load_dynamic_backbone(load_config("a2d", {}).model.dynamic_weights, shapes, 0)
     expected, _ = load_dynamic_backbone("random", shapes, 0)

@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
-from mmc_jax.cli import experiment
 from mmc_jax.cli.arguments import parse_arguments
 from mmc_jax.cli.config_files import load_config
+from mmc_jax.cli.fewshot.settings import get_architecture
 from mmc_jax.models.architecture import Architecture
 from tests.support import run_python
 
@@ -30,9 +30,7 @@ def test_command_line_and_package_import_no_numerical_library():
 def test_built_in_config_is_found_by_name_and_is_the_papers_recipe(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = load_config(f"{name}:stacked", {})
-    assert experiment.get_architecture(config) == dataclasses.replace(
-        Architecture(), variant="stacked"
-    )
+    assert get_architecture(config) == dataclasses.replace(Architecture(), variant="stacked")
     train = config.train
     assert (train.learning_rate, train.weight_decay, train.epochs, train.batch_size) == (
         1e-3,

@@ -55,10 +55,8 @@ def test_scores_equal_those_of_the_saved_predictions(
     run_cli(
         *command, "--workdir", tmp_path, "--save_predictions", f"--config.eval.protocol={protocol}"
     )
-    index, result = (
-        open_dataset("generated_videos", data_directory),
-        load_json(tmp_path / "metrics.json"),
-    )
+    index = open_dataset("generated_videos", data_directory)
+    result = load_json(tmp_path / "metrics.json")
     assert result["evaluation"]["scoring_size"] == ([48, 64] if protocol == "danet" else "original")
     classes = {entry["id"]: entry for entry in result["classes"]}
     assert list(classes) == [1, 5, 9, 13]

@@ -12,9 +12,11 @@ from nbclient import NotebookClient
 from PIL import Image
 
 from mmc_jax import Segmenter
+from mmc_jax.data_pipelines import generated_videos
 from mmc_jax.inference.journal import resume_results
 from mmc_jax.inference.tracking import staged_run
-from tests.support import ROOT, read_png
+from mmc_jax.weights.model_directory import load_model
+from tests.support import ROOT, read_json, read_png
 
 pytestmark = [pytest.mark.xdist_group("pretrained"), pytest.mark.usefixtures("optimized_programs")]
 
@@ -95,6 +97,24 @@ def test_tracking_resumes_to_the_same_masks(davis_subset, monkeypatch):
     resumed = [x.ids for [x] in resume_results(davis_subset / "resumed", segmentation.segment)]
     np.testing.assert_array_equal(resumed, expected)
     assert resumed[3].any()
+
+
+def test_own_classes_changes_only_the_head_and_scores_the_held_out_video(tmp_path, run_cli):
+    generated_videos.write_dataset(tmp_path / "source", video_count=9)
+    run_cli("prepare", "youtube_vis", "--source", tmp_path / "source", "--data_dir", tmp_path)
+    settings = f"data.data_dir={tmp_path} data.image_size=56,56 train.steps=2 train.batch_size=2"
+    options = [f"--config.{x}" for x in (*settings.split(), "eval.protocol=original")]
+    for command in ("train", "eval"):
+        run_cli(
+            command, "--config=own_classes:youtube_vis", *options, "--workdir", tmp_path / "run"
+        )
+
+    tuned, original = load_model(tmp_path / "run/model"), load_model("pretrained")
+    changed = {name for name, x in tuned.tensors.items() if (x != original.tensors[name]).any()}
+    assert {name.split(".")[0] for name in changed} == {"matcher"}
+    assert tuned.config.stages == original.config.stages
+    for episode in read_json(tmp_path / "run/episodes.json")["episodes"]:
+        assert episode["queries"] == ["video_005"] != episode["supports"][0][:1]
 
 
 def test_notebook_follows_the_rabbit():

@@ -78,11 +78,9 @@ def test_unknown_kind_fails_and_later_cases_still_run(tmp_path, run_failing_cli)
 
 
 def test_model_replaces_the_weights_of_a_case(tmp_path, run_cli, run_failing_cli):
-    path, checkpoint, model = (
-        copy_case("hsnet_vgg16", tmp_path),
-        tmp_path / "a.safetensors",
-        tmp_path / "m",
-    )
+    path = copy_case("hsnet_vgg16", tmp_path)
+    checkpoint = tmp_path / "a.safetensors"
+    model = tmp_path / "m"
     weights = read_case(path).generate_weights()
     convert = (
         "convert",

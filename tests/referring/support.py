@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from mmc_jax.cli import referring_experiment
 from mmc_jax.cli.config_files import load_config
+from mmc_jax.cli.referring.settings import get_architecture, get_preprocessing
 from mmc_jax.data_pipelines.generated_sentences import render_video
 from mmc_jax.tasks.tokenizer import Tokenizer, create_word_tokenizer
 from mmc_jax.weights.model_config import TrainingRecord
@@ -22,7 +22,7 @@ def create_text_model(variant):
     config = load_config(f"sentences:{variant}", {})
     tokenizer = create_word_tokenizer(SENTENCES)
     architecture = dataclasses.replace(
-        referring_experiment.get_architecture(config),
+        get_architecture(config),
         vocabulary_size=Tokenizer(tokenizer).vocabulary_size,
     )
     rng = np.random.default_rng(0)
@@ -31,7 +31,7 @@ def create_text_model(variant):
         for name, x in create_initial_tensors(architecture, "random", "random", seed=0).items()
     }
     tensors["controller.layers.2.bias"][-1] += 1.5  # About half of the pixels are foreground.
-    preprocessing = referring_experiment.get_preprocessing(config)
+    preprocessing = get_preprocessing(config)
     model_config = ReferringConfig(architecture, preprocessing, TrainingRecord(None, "untrained"))
     return StoredReferringModel(model_config, tensors, tokenizer, "the test model")
 

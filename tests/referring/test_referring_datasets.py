@@ -238,7 +238,7 @@ def test_real_youtube_metadata_is_read(external_data, prepare, tmp_path, run_cli
 
 def test_palette_mask_of_another_size_is_refused(youtube_source, prepare, run_failing_cli):
     write_mask(youtube_source / "train/Annotations/a/00005.png", np.zeros((64, 64), np.uint8))
-    assert "00005.png is P at 64" in run_failing_cli(*prepare("ref_youtube_vos", youtube_source))
+    assert "00005.png is 64x64" in run_failing_cli(*prepare("ref_youtube_vos", youtube_source))
 
 
 def test_davis_prints_four_sets_and_their_mean(davis_source, prepare, evaluate, tmp_path, run_cli):

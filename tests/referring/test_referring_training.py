@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmc_jax.cli.config_files import load_config
-from mmc_jax.cli.referring_experiment import get_augmentation
+from mmc_jax.cli.referring.settings import get_augmentation
 from mmc_jax.data_pipelines.datasets import prepare_dataset
 from mmc_jax.data_pipelines.referring_pipeline import read_batches
 from mmc_jax.layers.dropout import DropoutKeys
@@ -25,10 +25,8 @@ from tests.referring.support import create_text_model
 @pytest.fixture
 def read_steps(mevis_source, tmp_path):
     index = prepare_dataset("mevis", mevis_source, tmp_path / "data")
-    split, tokenizer = (
-        select_split(index.metadata, "train", ""),
-        create_text_model("mutr").build_tokenizer(),
-    )
+    split = select_split(index.metadata, "train", "")
+    tokenizer = create_text_model("mutr").build_tokenizer()
 
     def read(augmentation, batch_indices, steps, clip_length=3):
         sampler = ClipSampler(index.catalog, split, clip_length, 4, augmentation, seed=0)
@@ -64,10 +62,8 @@ def test_augmented_masks_boxes_and_sentences_follow_the_frames(read_steps):
             is_disc = frames.min(axis=-1) > 130
             assert is_disc[masks > 0].mean() > 0.97
             rows, columns = np.nonzero(masks[0])
-            start, end = (
-                np.array([columns.min(), rows.min()]),
-                np.array([columns.max(), rows.max()]) + 1,
-            )
+            start = np.array([columns.min(), rows.min()])
+            end = np.array([columns.max(), rows.max()]) + 1
             np.testing.assert_allclose(
                 boxes[0] * [width, height, width, height],
                 [*(start + end) / 2, *(end - start)],

@@ -12,6 +12,7 @@ from mmc_jax.tasks.episodes import (
     EpisodeSampler,
     sample_balanced_episodes,
     sample_evaluation_episodes,
+    sample_held_out_episodes,
 )
 from tests.support import create_catalog
 
@@ -118,3 +119,18 @@ def test_balanced_episodes_take_the_classes_in_turn():
     for _, class_id, [support], [query] in episodes:
         assert query != catalog.frame_videos[support]
         assert {query, catalog.frame_videos[support]} <= catalog.class_videos[class_id].keys()
+
+
+@pytest.mark.parametrize(("max_count", "expected_queries"), [(0, [4, 9, 14]), (1, [4])])
+def test_held_out_videos_are_scored_once_with_training_supports(max_count, expected_queries):
+    catalog = create_catalog({1: [2] * 5, 2: [2] * 10, 3: [2] * 2})
+    catalog = dataclasses.replace(catalog, video_names=np.arange(1, 18).astype(str))
+    splits = catalog.split_images(5, "test"), catalog.split_images(5, "train")
+    episodes = sample_held_out_episodes(*splits, [1, 2, 3], 3, 1, 0, max_count)
+    assert sorted(query for x in episodes for query in x.query_videos) == expected_queries
+    for episode in episodes:
+        videos = set(catalog.frame_videos[episode.support_frames].tolist())
+        assert len(videos) == 3
+        assert videos <= set(catalog.class_videos[episode.class_id]) - {4, 9, 14}
+    with pytest.raises(InputError, match="both a training video and a held-out one"):
+        sample_held_out_episodes(*splits, [3], 3, 1, 0, max_count)

@@ -114,9 +114,7 @@ def _choose_masks(
         if gains[best] < min_gain or predicted_ious[best] < MIN_PREDICTED_IOU:
             return chosen
         chosen.append(best)
-        intersection, union, iou = (
-            intersection + inside[best],
-            union + outside[best],
-            iou + gains[best],
-        )
+        intersection = intersection + inside[best]
+        union = union + outside[best]
+        iou = iou + gains[best]
         remaining *= 1 - remaining[best]

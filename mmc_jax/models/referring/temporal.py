@@ -58,10 +58,8 @@ class TemporalModule(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         """`window` is the number of frames that attend to each other, or None for all."""
-        shape, rate = (
-            (architecture.query_count, architecture.channels),
-            rate * architecture.dropout_scale,
-        )
+        shape = (architecture.query_count, architecture.channels)
+        rate = rate * architecture.dropout_scale
         self.window = window
         self.layers = nnx.List(
             TemporalLayer(architecture, rate, rngs=rngs)

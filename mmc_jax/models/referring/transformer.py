@@ -118,10 +118,8 @@ class DeformableTransformer(nnx.Module):
             codes.append(extent.create_code(x.shape[-1]) + self.level_embed[level])
             indices = jnp.meshgrid(*map(jnp.arange, extent.size[::-1]))
             centers.append((jnp.stack(indices, axis=-1) + 0.5) / extent.lengths)
-        code, references = (
-            flatten_levels(codes),
-            flatten_levels(centers)[None, :, None] * cells.ratios,
-        )
+        code = flatten_levels(codes)
+        references = flatten_levels(centers)[None, :, None] * cells.ratios
         for layer in self.encoder:
             x = call_block(layer, x, code, references, cells, dropout=dropout)
         return x

@@ -86,10 +86,8 @@ def create_memory(
         values = jnp.broadcast_to(value, (*slots, *value.shape))
         return Bank(values, jnp.zeros(slots, jnp.int32), jnp.zeros(slots, bool))
 
-    feature_map, pointer = (
-        jnp.zeros((*grid_size, MEMORY_CHANNELS), map_dtype),
-        jnp.zeros(CHANNELS),
-    )
+    feature_map = jnp.zeros((*grid_size, MEMORY_CHANNELS), map_dtype)
+    pointer = jnp.zeros(CHANNELS)
     return Memory(
         create_bank(prompt_slots, feature_map),
         create_bank(prompt_slots, pointer),

@@ -7,9 +7,15 @@ from pathlib import Path
 from flax import nnx
 from ml_collections import ConfigDict
 
-from mmc_jax.cli import experiment, referring_experiment
+from mmc_jax.cli import experiment
 from mmc_jax.cli.recipe import Recipe, get_schedule
-from mmc_jax.cli.referring_evaluation import SplitEvaluation
+from mmc_jax.cli.referring.evaluation import SplitEvaluation
+from mmc_jax.cli.referring.settings import (
+    get_architecture,
+    get_augmentation,
+    get_preprocessing,
+    load_matching_model,
+)
 from mmc_jax.data_pipelines.referring_pipeline import read_batches
 from mmc_jax.errors import InputError
 from mmc_jax.tasks.expressions import select_split
@@ -32,8 +38,8 @@ def create_recipe(config: ConfigDict, workdir: Path) -> Recipe:
             "train.init_from is empty. The recipe fine-tunes a model directory that `convert` made "
             "from a released checkpoint. Pass that, or `scratch`."
         )
-    task = ReferringTask(referring_experiment.get_architecture(config).variant)
-    augmentation = referring_experiment.get_augmentation(config)
+    task = ReferringTask(get_architecture(config).variant)
+    augmentation = get_augmentation(config)
     index = experiment.open_configured_dataset(config, workdir)
     split = select_split(index.metadata, settings.split, "train.split")
     sampler = ClipSampler(
@@ -91,7 +97,7 @@ def create_recipe(config: ConfigDict, workdir: Path) -> Recipe:
 def _create_starting_model(
     config: ConfigDict, sampler: ClipSampler, training: TrainingRecord
 ) -> StoredReferringModel:
-    architecture, source = referring_experiment.get_architecture(config), config.train.init_from
+    architecture, source = get_architecture(config), config.train.init_from
     if source == "scratch":
         if architecture.text_encoder == "roberta_base":
             tokenizer = read_tokenizer()
@@ -104,12 +110,12 @@ def _create_starting_model(
         sources = config.model.backbone_weights, config.model.text_weights
         tensors = create_initial_tensors(architecture, *sources, config.seed)
     else:
-        parent = referring_experiment.load_matching_model(config, source)
+        parent = load_matching_model(config, source)
         architecture = dataclasses.replace(
             parent.config.architecture, dropout_scale=architecture.dropout_scale
         )
         tensors, tokenizer = parent.tensors, parent.tokenizer_definition
-    preprocessing = referring_experiment.get_preprocessing(config)
+    preprocessing = get_preprocessing(config)
     return StoredReferringModel(
         ReferringConfig(architecture, preprocessing, training), tensors, tokenizer, source
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from mmc_jax.cli import experiment
+from mmc_jax.cli.fewshot.settings import create_segment_function, get_architecture
 from mmc_jax.data_pipelines.record_index import RecordIndex
 from mmc_jax.data_pipelines.records import read_frame
 from mmc_jax.errors import check_choice
@@ -18,6 +18,7 @@ from mmc_jax.evaluation.totals import summarize_totals
 from mmc_jax.tasks.episodes import (
     sample_balanced_episodes,
     sample_evaluation_episodes,
+    sample_held_out_episodes,
     sample_independent_episodes,
 )
 from mmc_jax.tasks.fewshot_predictor import FewShotPredictor
@@ -32,6 +33,7 @@ RECORDED_SETTINGS = (
     "min_mask_share",
     "episode_count",
     "redraw_supports",
+    "training_supports",
 )
 
 
@@ -42,18 +44,24 @@ class DatasetEvaluation:
         self, config: ConfigDict, index: RecordIndex, episode_path: Path | None = None
     ) -> None:
         self._config, settings = config, config.eval
-        window_length = experiment.get_architecture(config).input_length
+        window_length = get_architecture(config).input_length
         self._read_frame = partial(read_frame, index, window_length=window_length)
         if window_length > 1:  # Annotated frames are far apart, so they are no video to track.
             check_choice("With a dynamic stream, eval.protocol", settings.protocol, PROTOCOLS)
-        catalog = index.catalog.split_images(config.data.holdout_modulus, settings.split)
-        self.catalog = catalog.drop_small_masks(settings.min_mask_share)
+        catalog = index.catalog.drop_small_masks(settings.min_mask_share)
+        select_split = partial(catalog.split_images, config.data.holdout_modulus)
+        self.catalog = catalog if settings.training_supports else select_split(settings.split)
         self._classes = self.catalog.split_classes(config.data.fold, settings.split)
         arguments = self.catalog, self._classes.class_ids, settings.shots
         self._episode_source = f"drawn with seed {settings.seed}"
         if episode_path:
             self.episodes = read_episodes(episode_path, *arguments)
             self._episode_source = f"replayed from {episode_path.name}"
+        elif settings.training_supports:
+            splits = select_split(settings.split), select_split("train")
+            self.episodes = sample_held_out_episodes(
+                *splits, *arguments[1:], settings.runs, settings.seed, settings.episode_count
+            )
         elif count := settings.episode_count:
             self.episodes = sample_balanced_episodes(
                 *arguments, settings.runs, settings.seed, count
@@ -70,7 +78,7 @@ class DatasetEvaluation:
         config, settings = self._config, self._config.eval
         evaluator: SegmentEvaluator | FewShotEvaluator
         if settings.protocol == "segment":
-            create_function = partial(experiment.create_segment_function, config, model)
+            create_function = partial(create_segment_function, config, model)
             evaluator = SegmentEvaluator(
                 create_function, self.catalog, self._read_frame, predictions
             )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from mmc_jax.cli.experiment import check_no_differences
+from mmc_jax.cli.experiment import check_no_differences, get_architecture_fields
 from mmc_jax.inference.sub_videos import SubVideos
 from mmc_jax.models.referring.architecture import ReferringArchitecture
 from mmc_jax.tasks.referring_preprocessing import ReferringPreprocessing
@@ -15,9 +15,7 @@ from mmc_jax.weights.referring_model import StoredReferringModel, load_referring
 
 
 def get_architecture(config: ConfigDict) -> ReferringArchitecture:
-    return ReferringArchitecture(
-        **{k: v for k, v in config.model.items() if not k.endswith("_weights")}
-    )
+    return ReferringArchitecture(**get_architecture_fields(config))
 
 
 def get_preprocessing(config: ConfigDict) -> ReferringPreprocessing:

@@ -9,7 +9,8 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from mmc_jax.cli import experiment
-from mmc_jax.cli.dataset_evaluation import DatasetEvaluation
+from mmc_jax.cli.fewshot.dataset_evaluation import DatasetEvaluation
+from mmc_jax.cli.fewshot.settings import check_model_settings, get_architecture, get_preprocessing
 from mmc_jax.cli.recipe import Recipe, get_schedule
 from mmc_jax.data_pipelines.episode_pipeline import read_batches
 from mmc_jax.errors import format_names
@@ -39,8 +40,8 @@ from mmc_jax.weights.torch_layout import export_tensors, get_tensor_shapes
 
 def create_recipe(config: ConfigDict, workdir: Path) -> Recipe:
     settings = config.train
-    experiment.get_architecture(config)
-    task = FewShotTask(experiment.get_preprocessing(config), settings.dice_weight)
+    get_architecture(config)
+    task = FewShotTask(get_preprocessing(config), settings.dice_weight)
     index = experiment.open_configured_dataset(config, workdir)
     catalog = index.catalog.split_images(config.data.holdout_modulus, "train")
     catalog = catalog.drop_small_masks(settings.min_mask_share)
@@ -115,8 +116,8 @@ def _create_sampler(config: ConfigDict, catalog: Catalog, classes: ClassSplit) -
 
 def _create_starting_model(config: ConfigDict, training: TrainingRecord) -> StoredModel:
     """Returns the initial tensors, with the configuration of the model that training produces."""
-    architecture = experiment.get_architecture(config)
-    preprocessing = experiment.get_preprocessing(config)
+    architecture = get_architecture(config)
+    preprocessing = get_preprocessing(config)
     abstract_model = create_abstract_model(architecture)
     abstract_model.check_image_size(preprocessing.image_size)
     stages = Stages(**config.stages)
@@ -131,7 +132,7 @@ def _create_starting_model(config: ConfigDict, training: TrainingRecord) -> Stor
         tensors |= dynamic_tensors | create_initial_tensors(architecture, config.seed)
     else:
         parent = load_model(config.train.init_from)
-        experiment.check_model_settings(config, parent, fine_tuning=True)
+        check_model_settings(config, parent, fine_tuning=True)
         tensors, origin = parent.tensors, parent.config.backbone_weights
         dynamic_origin = parent.config.dynamic_weights
         square_upsampling = parent.config.architecture.square_upsampling

@@ -10,7 +10,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from mmc_jax.cli import experiment, referring_experiment
+from mmc_jax.cli import experiment
+from mmc_jax.cli.referring.settings import get_preprocessing, get_sub_videos, load_matching_model
 from mmc_jax.data_pipelines.record_index import RecordIndex
 from mmc_jax.data_pipelines.records import read_frame, read_objects
 from mmc_jax.errors import InputError
@@ -34,8 +35,8 @@ class SplitEvaluation:
     def __init__(self, config: ConfigDict, index: RecordIndex) -> None:
         self.split = select_split(index.metadata, config.eval.split, "eval.split")
         self._config, self._index = config, index
-        self._sub_videos = referring_experiment.get_sub_videos(config)
-        self._preprocessing = referring_experiment.get_preprocessing(config)
+        self._sub_videos = get_sub_videos(config)
+        self._preprocessing = get_preprocessing(config)
 
     def describe(self, model: StoredReferringModel) -> results.Result:
         """Returns everything that the scores depend on, apart from the weights."""
@@ -72,7 +73,7 @@ def run_evaluation(arguments: Namespace, config: ConfigDict) -> None:
     if arguments.episodes:
         raise InputError("--episodes is for few-shot models. A text model runs a whole eval.split.")
     workdir = arguments.workdir
-    model = referring_experiment.load_matching_model(config, arguments.model or workdir / "model")
+    model = load_matching_model(config, arguments.model or workdir / "model")
     index = experiment.open_configured_dataset(config, workdir)
     evaluation = SplitEvaluation(config, index)
     result, split = evaluation.describe(model), evaluation.split

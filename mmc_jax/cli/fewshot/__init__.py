@@ -1,0 +1,1 @@
+"""What the commands do with the config of a few-shot model."""
