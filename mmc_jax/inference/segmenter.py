@@ -10,6 +10,7 @@ from mmc_jax.errors import InputError, check_choice
 from mmc_jax.inference.results import ResumePoint, SentenceMasks
 from mmc_jax.inference.segmentation import Segmentation
 from mmc_jax.inference.support_segmenter import SupportSegmenter
+from mmc_jax.layers.compilation import enable_compilation_cache
 from mmc_jax.layers.computation import DTYPES
 from mmc_jax.media.frame_source import FrameSource, PathLike, VideoLike
 from mmc_jax.media.supports import Supports
@@ -26,6 +27,7 @@ class Segmenter:
     def __init__(self, model: AnyStoredModel, dtype: str = "float32") -> None:
         check_choice("dtype", dtype, DTYPES)
         retain_freed_memory()
+        enable_compilation_cache()
         self.config = model.config
         self._source = model.source
         self._segmenter: SupportSegmenter | SentenceSegmenter

@@ -168,3 +168,14 @@ def test_missing_model_names_the_remedy(command, model_directory, tmp_path, run_
     model = shutil.copytree(model_directory, tmp_path / "model")
     (model / "model.safetensors").write_text("truncated")
     assert "model.safetensors is not a valid" in run_failing_cli(*command, "--model", model)
+
+
+@pytest.mark.parametrize("chosen", [None, "chosen"])
+def test_python_caches_programs_unless_the_caller_chose_a_cache(chosen, model_directory, tmp_path):
+    code = (
+        f"import jax, mmc_jax; jax.config.update('jax_compilation_cache_dir', {chosen!r}); "
+        f"mmc_jax.Segmenter.from_pretrained({str(model_directory)!r}); "
+        "print(jax.config.jax_compilation_cache_dir)"
+    )
+    output = run_python("-c", code, XDG_CACHE_HOME=str(tmp_path), JAX_ENABLE_COMPILATION_CACHE="0")
+    assert output.strip() == (chosen or str(tmp_path / "mmc_jax/xla"))
