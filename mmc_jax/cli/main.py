@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -23,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
     _configure_libraries()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not getattr(arguments, "distributed", False):
         return _run_command(arguments)
     status = 1

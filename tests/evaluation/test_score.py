@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.support import save_image
+from tests.support import run_python, save_image
 
 
 def write_masks(directory, *rows):
@@ -49,3 +49,10 @@ def test_images_of_several_sizes_have_no_consistency(tmp_path, run_cli):
     output = run_cli("score", write_masks(tmp_path / "predicted", *[[1, 1]] * 7, [1, 0, 0]), truth)
     assert get_scores(output, ".", 1) == [93.8, 93.8]
     assert output.splitlines()[2].split("|")[-2].strip() == "-"
+
+
+def test_name_is_printed_in_any_output_encoding(tmp_path):
+    for name in ("truth", "predicted"):
+        write_masks(tmp_path / name / "\u732b", [1, 0])
+    arguments = "main.py", "score", tmp_path / "predicted", tmp_path / "truth"
+    assert get_scores(run_python(*arguments, PYTHONIOENCODING="cp1252"), "\\u732b", 1) == [100, 100]

@@ -224,3 +224,16 @@ def test_real_labelme_files_have_their_objects(external_data):
         "point": 1,
         "rectangle": 2,
     }
+
+
+def test_label_is_one_object_whatever_its_spaces_and_accent_encoding(tmp_path):
+    write_labelme(tmp_path, [create_shape("cafe\u0301 ")], imageHeight="60", imageWidth=80.0)
+    write_labelme(tmp_path, [create_shape("caf\xe9")], stem="b")
+    assert [(x.object_ids, x.labels) for x in read_supports(tmp_path)] == [
+        ([1], {1: "caf\xe9"})
+    ] * 2
+
+
+def test_labels_that_differ_only_in_case_are_refused(tmp_path):
+    with pytest.raises(InputError, match="'Cat' and 'cat'"):
+        read_supports(write_labelme(tmp_path, [create_shape("cat"), create_shape("Cat")]))

@@ -30,5 +30,7 @@ def read_coco(path: Path, content: dict[str, Any], root: Path) -> list[Annotated
     for image_id, members in image_shapes.items():
         name, height, width = (entries[image_id][key] for key in ("file_name", "height", "width"))
         image = locate_exported_image(path, name, directories)
-        images.append(AnnotatedImage(f"{name} in {path}", image, (height, width), members))
+        images.append(
+            AnnotatedImage(f"{name} in {path}", image, (int(height), int(width)), members)
+        )
     return images

@@ -23,7 +23,9 @@ def read_labelme(path: Path, content: dict[str, Any]) -> AnnotatedImage:
             raise InputError(
                 f"{path} annotates {name}, which does not exist. Put it beside the file."
             )
-    size = (content["imageHeight"], content["imageWidth"]) if content.get("imageWidth") else None
+    size = None
+    if content.get("imageWidth"):
+        size = int(content["imageHeight"]), int(content["imageWidth"])
     return AnnotatedImage(str(path), image, size, [_read_shape(x, path) for x in content["shapes"]])
 
 

@@ -1,5 +1,6 @@
 """What the annotation formats share: labelled shapes, and their conversion to object ids."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -33,7 +34,9 @@ class Shape(NamedTuple):
 
     @property
     def key(self) -> ObjectKey:
-        return self.label, "" if self.group is None else str(self.group)
+        """Labels are typed, so their outer spaces and the encoding of their accents vary."""
+        label = unicodedata.normalize("NFC", self.label.strip())
+        return label, "" if self.group is None else str(self.group)
 
 
 class AnnotatedImage(NamedTuple):
@@ -45,7 +48,15 @@ class AnnotatedImage(NamedTuple):
 
 def number_objects(images: Sequence[AnnotatedImage]) -> dict[ObjectKey, int]:
     """Ids follow the order of the labels and then of the groups."""
-    keys = {x.key for image in images for x in image.shapes if x.label not in RESERVED_LABELS}
+    keys = {x.key for image in images for x in image.shapes if x.key[0] not in RESERVED_LABELS}
+    spellings: dict[str, str] = {}
+    for label, _ in sorted(keys):
+        other = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+        if other != label:
+            raise InputError(
+                f"The labels {other!r} and {label!r} may or may not be one object. Give them the "
+                "same spelling, or names that differ in more than letter case."
+            )
     if len(keys) > MAX_OBJECT_ID:
         raise InputError(
             f"The annotations have {len(keys)} objects, and the limit is {MAX_OBJECT_ID}. Use "
@@ -61,11 +72,7 @@ def convert_shapes(
     """Returns the ids of the regions, and each object's prompts. Background points exclude."""
     ids, prompted = np.zeros(size, np.uint8), defaultdict(list)
     for shape in shapes:
-        object_id = (
-            RESERVED_LABELS[shape.label]
-            if shape.label in RESERVED_LABELS
-            else object_ids[shape.key]
-        )
+        object_id = object_ids.get(shape.key) or RESERVED_LABELS[shape.key[0]]
         if shape.rasterize:
             ids[shape.rasterize(size)] = object_id
         elif shape.box and object_id in RESERVED_LABELS.values():
