@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from mmc_jax.cli.config_files import load_config
+from mmc_jax.cli.fewshot.training import create_recipe
 from mmc_jax.cli.main import main
 from mmc_jax.training.locking import lock_workdir
 from mmc_jax.training.summaries import Summaries
@@ -141,3 +143,12 @@ def test_first_step_from_a_model_is_an_adamw_update(
         load_file(p / "model.safetensors")[name] for p in (model_directory, tmp_path / "model")
     )
     np.testing.assert_allclose(np.abs(after - before), 2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("holdout_modulus", "is_reported"), [("0", False), ("40", True)])
+def test_summary_reports_an_empty_test_split(
+    holdout_modulus, is_reported, data_directory, tmp_path
+):
+    overrides = {"data.data_dir": str(data_directory), "data.holdout_modulus": holdout_modulus}
+    summary = create_recipe(load_config("quickstart:baseline", overrides), tmp_path).summary
+    assert ("`eval` will have nothing to score" in summary) == is_reported

@@ -13,7 +13,7 @@ from mmc_jax.cli.fewshot.dataset_evaluation import DatasetEvaluation
 from mmc_jax.cli.fewshot.settings import check_model_settings, get_architecture, get_preprocessing
 from mmc_jax.cli.recipe import Recipe, get_schedule
 from mmc_jax.data_pipelines.episode_pipeline import read_batches
-from mmc_jax.errors import format_names
+from mmc_jax.errors import InputError, format_names
 from mmc_jax.models.factory import AnyFewShotModel
 from mmc_jax.tasks.catalog import Catalog, ClassSplit
 from mmc_jax.tasks.episodes import EpisodeSampler
@@ -59,6 +59,9 @@ def create_recipe(config: ConfigDict, workdir: Path) -> Recipe:
     )
     start = _create_starting_model(config, training)
     evaluation = DatasetEvaluation(config, index) if settings.eval_every_steps else None
+    summary = list(_describe_classes(catalog, classes, settings.shots))
+    if not evaluation:
+        summary += _describe_missing_test_classes(config, index.catalog)
 
     def update_model(params: nnx.State) -> StoredModel:
         return dataclasses.replace(start, tensors=start.tensors | export_tensors(params))
@@ -97,7 +100,7 @@ def create_recipe(config: ConfigDict, workdir: Path) -> Recipe:
         evaluate,
         update_model,
         file_hashes,
-        "\n".join(_describe_classes(catalog, classes, settings.shots)),
+        "\n".join(summary),
     )
 
 
@@ -157,3 +160,12 @@ def _describe_classes(catalog: Catalog, classes: ClassSplit, shots: int) -> Iter
         if class_ids:
             names = format_names(catalog.class_names[class_id] for class_id in class_ids)
             yield f"{len(class_ids)} classes {message}: {names}."
+
+
+def _describe_missing_test_classes(config: ConfigDict, catalog: Catalog) -> Iterator[str]:
+    if not config.eval.training_supports:
+        catalog = catalog.split_images(config.data.holdout_modulus, "test")
+    try:
+        catalog.split_classes(config.data.fold, "test")
+    except InputError as error:
+        yield f"`eval` will have nothing to score. {error}"
