@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property, partial
 
 import numpy as np
+from tqdm import tqdm
 
 from mmc_jax.errors import InputError, check_choice, check_minimum
 from mmc_jax.inference.detector import Detector, check_example_count
@@ -64,7 +65,7 @@ class SupportSegmenter:
         rule = voting or ("mean" if self._is_matching else "peak")
         check_choice("voting", rule, VOTING_RULES)
         check_minimum("window_stride", window_stride, 1)
-        images = self._read_supports(supports, frames, options)
+        images = self._read_supports(supports, frames, options, show_progress)
         detector = Detector(
             lambda: self._predictor,
             config.preprocessing,
@@ -91,12 +92,15 @@ class SupportSegmenter:
         return Segmentation(frames, labels, instances, partial(_hash_supports, images), segment)
 
     def _read_supports(
-        self, supports: Supports, frames: FrameSource, options: StageOptions
+        self, supports: Supports, frames: FrameSource, options: StageOptions, show_progress: bool
     ) -> list[SupportImage]:
         """Also adds the frames that they show to `frames`."""
         images = read_supports(supports, self._model.config.architecture.input_length, frames)
         check_example_count([x for x in images if x.origin != "video" or not options.follows])
-        images = [apply_prompts(self._sam_runner, x) if x.prompts else x for x in images]
+        prompted = [index for index, image in enumerate(images) if image.prompts]
+        is_hidden = not show_progress or len(prompted) < 2
+        for index in tqdm(prompted, "Prompting", unit="image", disable=is_hidden):
+            images[index] = apply_prompts(self._sam_runner, images[index])
         if frames.video and frames.video.fps and options.follows:
             force = options.support_source == "own"
             frames.video, images = include_masked_frames(frames.video, images, force)
