@@ -17,6 +17,7 @@ from mmc_jax.files import (
 from mmc_jax.inference.results import FrameObject, FrameResult, Results, ResumePoint
 from mmc_jax.storage import remove_tree
 
+STATE_VERSION = 2  # A run that was saved with another layout of its state starts again.
 STATE_FILENAME = "state.npz"
 UNFINISHED_DIRECTORY = ".unfinished"
 
@@ -31,7 +32,7 @@ def open_journal(output_directory: Path, run_name: str) -> Iterator[Path]:
     try:
         with lock:
             remove_staging_directories(output_directory)
-            yield root / run_name
+            yield root / f"{run_name}_{STATE_VERSION}"
             is_finished = True
     finally:
         if is_finished or not any(map(has_results, root.iterdir())):
