@@ -66,3 +66,7 @@ def write_locally(path: Path) -> Iterator[Path]:
 
 def get_cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mmc_jax"
+
+
+def get_compilation_cache_directory() -> Path:
+    return get_cache_directory() / "xla"

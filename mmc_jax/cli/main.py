@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from mmc_jax.allocator import retain_freed_memory
 from mmc_jax.cli.arguments import parse_arguments
 from mmc_jax.errors import InputError, Preempted
-from mmc_jax.storage import get_cache_directory
+from mmc_jax.storage import get_compilation_cache_directory
 
 PREEMPTED_STATUS = 128 + signal.SIGTERM  # As if the signal had ended the process.
 
@@ -79,7 +79,7 @@ def _configure_libraries() -> None:
     gc.set_threshold(100_000)  # Importing and tracing create millions of long-lived objects.
     atexit.register(gc.freeze)  # Collecting them at exit takes half a second.
     retain_freed_memory(include_large_buffers=True)
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(get_cache_directory() / "xla"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(get_compilation_cache_directory()))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # Errors only.
 

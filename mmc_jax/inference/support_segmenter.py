@@ -29,7 +29,7 @@ class SupportSegmenter:
     """Each network is built when it is first needed. Tracking alone never needs the model's."""
 
     def __init__(self, model: StoredModel, dtype: str) -> None:
-        model.check_tensors()
+        model.check_consistency()
         self._model, self._dtype = model, dtype
         self._is_matching = model.config.architecture.variant == "matching"
 

@@ -9,13 +9,13 @@ from flax import nnx
 
 from mmc_jax.layers.computation import run_block, use_dtype
 from mmc_jax.layers.dropout import DropoutKeys
-from mmc_jax.storage import get_cache_directory
+from mmc_jax.storage import get_compilation_cache_directory
 
 
 def enable_compilation_cache() -> None:
     """Keeps compiled programs on disk, unless the caller has chosen a cache or runs a cluster."""
     if jax.config.jax_compilation_cache_dir is None and not jax.distributed.is_initialized():
-        jax.config.update("jax_compilation_cache_dir", str(get_cache_directory() / "xla"))
+        jax.config.update("jax_compilation_cache_dir", str(get_compilation_cache_directory()))
 
 
 def compile_bound[T](

@@ -36,10 +36,11 @@ class StoredModel:
         model = create_abstract_model(self.config.architecture)
         return load_tensors(model, self.tensors, self.source)
 
-    def check_tensors(self) -> None:
-        """Raises the errors of `build_model`, without its copy of the tensors."""
-        shapes = get_tensor_shapes(create_abstract_model(self.config.architecture))
-        check_tensors(self.tensors, shapes, self.source)
+    def check_consistency(self) -> None:
+        """Checks the tensors and the image size against the network, without building it."""
+        model = create_abstract_model(self.config.architecture)
+        check_tensors(self.tensors, get_tensor_shapes(model), self.source)
+        model.check_image_size(self.config.preprocessing.image_size)
 
     def save(self, directory: Path, *, overwrite: bool) -> None:
         tensors = self.tensors

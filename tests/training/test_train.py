@@ -145,10 +145,12 @@ def test_first_step_from_a_model_is_an_adamw_update(
     np.testing.assert_allclose(np.abs(after - before), 2e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("training_supports", ["False", "True"])
 @pytest.mark.parametrize(("holdout_modulus", "is_reported"), [("0", False), ("40", True)])
 def test_summary_reports_an_empty_test_split(
-    holdout_modulus, is_reported, data_directory, tmp_path
+    holdout_modulus, is_reported, training_supports, data_directory, tmp_path
 ):
     overrides = {"data.data_dir": str(data_directory), "data.holdout_modulus": holdout_modulus}
+    overrides["eval.training_supports"] = training_supports
     summary = create_recipe(load_config("quickstart:baseline", overrides), tmp_path).summary
     assert ("`eval` will have nothing to score" in summary) == is_reported

@@ -58,10 +58,14 @@ def create_recipe(config: ConfigDict, workdir: Path) -> Recipe:
         config.data.fold, catalog.release, class_names, schedule.steps
     )
     start = _create_starting_model(config, training)
-    evaluation = DatasetEvaluation(config, index) if settings.eval_every_steps else None
-    summary = list(_describe_classes(catalog, classes, settings.shots))
-    if not evaluation:
-        summary += _describe_missing_test_classes(config, index.catalog)
+    summary, evaluation = list(_describe_classes(catalog, classes, settings.shots)), None
+    try:
+        experiment.check_ranges(config, ("eval",))
+        evaluation = DatasetEvaluation(config, index)
+    except InputError as error:
+        if settings.eval_every_steps:
+            raise
+        summary.append(f"`eval` will have nothing to score. {error}")
 
     def update_model(params: nnx.State) -> StoredModel:
         return dataclasses.replace(start, tensors=start.tensors | export_tensors(params))
@@ -160,12 +164,3 @@ def _describe_classes(catalog: Catalog, classes: ClassSplit, shots: int) -> Iter
         if class_ids:
             names = format_names(catalog.class_names[class_id] for class_id in class_ids)
             yield f"{len(class_ids)} classes {message}: {names}."
-
-
-def _describe_missing_test_classes(config: ConfigDict, catalog: Catalog) -> Iterator[str]:
-    if not config.eval.training_supports:
-        catalog = catalog.split_images(config.data.holdout_modulus, "test")
-    try:
-        catalog.split_classes(config.data.fold, "test")
-    except InputError as error:
-        yield f"`eval` will have nothing to score. {error}"
